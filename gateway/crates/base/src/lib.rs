@@ -1,0 +1,7 @@
+//! Time and pooled buffers, shared by the state machines.
+
+mod buffer;
+mod time;
+
+pub use buffer::{Buffer, BufferMut};
+pub use time::Instant;

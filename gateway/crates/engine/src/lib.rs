@@ -1,0 +1,1 @@
+//! One whole gateway as a state machine.

@@ -1,0 +1,1 @@
+//! RC termination: near side, far side and pairing.

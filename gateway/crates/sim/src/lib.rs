@@ -1,0 +1,1 @@
+//! A link model, a software RC host and a seeded simulator.

@@ -1,0 +1,1 @@
+//! RoCE, CM and tunnel formats.
