@@ -1,1 +1,7 @@
 //! RoCE, CM and tunnel formats.
+
+mod field;
+mod ip;
+pub mod roce;
+
+pub use ip::{Ecn, IpHeader, IpPacket, set_ecn};
