@@ -1,1 +1,13 @@
-//! Sockets, TUN and netlink.
+//! What the gateway asks of Linux: the LAN port, WAN sockets, waiting, and routing.
+
+mod lan_port;
+mod routing;
+#[allow(unsafe_code)]
+mod sys;
+mod wait;
+mod wan_socket;
+
+pub use lan_port::{LanPort, TUN_NAME};
+pub use routing::{LanView, Routing, RoutingChanges};
+pub use wait::{Poller, Waker};
+pub use wan_socket::{Datagram, ReceiveBatch, SOCKET_BUFFER_BYTES, WanSocket};

@@ -1,0 +1,65 @@
+//! The system calls that std and socket2 don't wrap. All of the project's unsafe code is here.
+
+use std::fs::File;
+use std::io;
+use std::os::fd::{AsRawFd, BorrowedFd, FromRawFd};
+use std::time::Duration;
+
+use libc::c_int;
+
+fn check(result: c_int) -> io::Result<c_int> {
+    if result < 0 { Err(io::Error::last_os_error()) } else { Ok(result) }
+}
+
+/// Turns an open `/dev/net/tun` into a new device of bare IP packets, which goes away with the file.
+pub fn attach_tun(file: &File, name: &str) -> io::Result<()> {
+    assert!(name.len() < libc::IFNAMSIZ);
+    // SAFETY: ifreq is plain data, valid when zeroed.
+    let mut request: libc::ifreq = unsafe { std::mem::zeroed() };
+    for (slot, byte) in request.ifr_name.iter_mut().zip(name.bytes()) {
+        *slot = byte as libc::c_char;
+    }
+    request.ifr_ifru.ifru_flags = (libc::IFF_TUN | libc::IFF_NO_PI | libc::IFF_TUN_EXCL) as libc::c_short;
+    // SAFETY: TUNSETIFF reads and writes one ifreq, which outlives the call.
+    check(unsafe { libc::ioctl(file.as_raw_fd(), libc::TUNSETIFF, &raw mut request) }).map(drop)
+}
+
+pub fn eventfd() -> io::Result<File> {
+    // SAFETY: takes no pointers.
+    let fd = check(unsafe { libc::eventfd(0, libc::EFD_CLOEXEC | libc::EFD_NONBLOCK) })?;
+    // SAFETY: the descriptor is new, so nothing else owns it.
+    Ok(unsafe { File::from_raw_fd(fd) })
+}
+
+pub fn ppoll(fds: &mut [libc::pollfd], timeout: Option<Duration>) -> io::Result<()> {
+    let timeout = timeout.map(|span| libc::timespec {
+        tv_sec: span.as_secs().min(i32::MAX as u64) as _,
+        tv_nsec: span.subsec_nanos() as _,
+    });
+    let timeout = timeout.as_ref().map_or(std::ptr::null(), std::ptr::from_ref);
+    // SAFETY: the kernel touches `fds.len()` entries and the timespec, which outlive the call.
+    check(unsafe { libc::ppoll(fds.as_mut_ptr(), fds.len() as _, timeout, std::ptr::null()) }).map(drop)
+}
+
+/// How late the kernel may wake the calling thread in order to batch timers.
+pub fn set_timer_slack(slack: Duration) -> io::Result<()> {
+    // SAFETY: takes no pointers.
+    check(unsafe { libc::prctl(libc::PR_SET_TIMERSLACK, slack.as_nanos() as libc::c_ulong) }).map(drop)
+}
+
+/// Sets a `SOL_SOCKET` option that takes an integer.
+pub fn set_socket_option(socket: BorrowedFd, option: c_int, value: c_int) -> io::Result<()> {
+    let (pointer, len) = ((&raw const value).cast(), size_of::<c_int>() as libc::socklen_t);
+    // SAFETY: the kernel reads `len` bytes of `value`, which outlives the call.
+    check(unsafe { libc::setsockopt(socket.as_raw_fd(), libc::SOL_SOCKET, option, pointer, len) }).map(drop)
+}
+
+/// Datagrams that the kernel dropped because the socket's receive buffer was full.
+pub fn socket_drops(socket: BorrowedFd) -> io::Result<u32> {
+    let mut info = [0u32; libc::SK_MEMINFO_DROPS as usize + 1];
+    let mut len = size_of_val(&info) as libc::socklen_t;
+    let (fd, pointer) = (socket.as_raw_fd(), info.as_mut_ptr().cast());
+    // SAFETY: the kernel writes at most `len` bytes to `info`, which outlives the call.
+    check(unsafe { libc::getsockopt(fd, libc::SOL_SOCKET, libc::SO_MEMINFO, pointer, &raw mut len) })?;
+    Ok(info[libc::SK_MEMINFO_DROPS as usize])
+}
