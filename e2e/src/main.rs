@@ -1,0 +1,3 @@
+//! The command line of the end-to-end tests and benchmarks.
+
+fn main() {}

@@ -1,0 +1,94 @@
+//! The role that posts the workload and judges it.
+
+use std::net::TcpStream;
+use std::time::Instant;
+
+use anyhow::{Result, ensure};
+use clap::ValueEnum;
+
+use crate::model::QpModel;
+use crate::protocol::{Check, Connection, Hello, PATIENCE, QpState};
+use crate::{Args, Device, Endpoint, Op, Outcome, Report};
+
+struct Requester<'a, D> {
+    device: D,
+    models: Vec<QpModel>,
+    ops: &'a [Op],
+    report: Report,
+}
+
+pub fn run<D: Device>(stream: TcpStream, args: &Args) -> Result<Report> {
+    let Args { workload, qp: options, .. } = args;
+    let mut connection = Connection::new(stream, Some(PATIENCE))?;
+    let shape = options.shape()?;
+    let (mut device, endpoint) = D::open(args.address.unwrap_or(connection.local_address()?), shape)?;
+    connection.send(&Hello { options: *options, endpoint: endpoint.clone() })?;
+    let peer: Endpoint = connection.expect()?;
+    let mtu = options.agree(&endpoint, &peer)?;
+    device.connect(&peer, mtu, options)?;
+    eprintln!("connected {} QPs from {} to {}, RoCE MTU {mtu}", shape.qps, endpoint.address, peer.address);
+
+    let mut rng = fastrand::Rng::with_seed(workload.seed);
+    let mut requester = Requester {
+        device,
+        models: (0..shape.qps).map(|qp| QpModel::new(qp, *options, rng.fork())).collect(),
+        ops: if workload.ops.is_empty() { Op::value_variants() } else { &workload.ops },
+        report: Report::default(),
+    };
+    let start = Instant::now();
+    for total in (1..=u64::from(workload.rounds)).map(|round| round * u64::from(workload.count)) {
+        while requester.report.outcome == Outcome::Intact
+            && requester.models.iter().any(|model| model.posted() < total)
+        {
+            requester.post_until(total)?;
+            if requester.report.outcome <= Outcome::Failed {
+                requester.check(&mut connection);
+            }
+        }
+    }
+    Ok(Report { seconds: start.elapsed().as_secs_f64(), ..requester.report })
+}
+
+impl<D: Device> Requester<'_, D> {
+    /// Brings every QP to `total` completed requests, or to a full target area. A failure ends the posting.
+    fn post_until(&mut self, total: u64) -> Result<()> {
+        let mut completions = Vec::new();
+        while self.report.outcome <= Outcome::Failed {
+            for model in &mut self.models {
+                while self.report.outcome == Outcome::Intact && model.posted() < total && model.has_room() {
+                    let work = model.next(self.ops, self.device.memory());
+                    self.device.post(&work)?;
+                }
+            }
+            let open: usize = self.models.iter().map(QpModel::open).sum();
+            if open == 0 {
+                break;
+            }
+            self.device.wait(PATIENCE, &mut completions)?;
+            if completions.is_empty() {
+                self.report.note(Outcome::Hung, format!("none of {open} requests completed in {PATIENCE:?}"));
+            }
+            for completion in completions.drain(..) {
+                self.models[completion.qp].complete(completion, self.device.memory(), &mut self.report);
+            }
+        }
+        Ok(())
+    }
+
+    fn check(&mut self, connection: &mut Connection) {
+        let checks: Vec<Check> = self.models.iter().map(QpModel::question).collect();
+        let missing = if self.report.outcome == Outcome::Intact { Outcome::Wrong } else { Outcome::Lost };
+        let checked = connection.send(&checks).and_then(|()| {
+            let states: Vec<QpState> = connection.expect()?;
+            ensure!(states.len() == checks.len(), "the peer answered for {} QPs", states.len());
+            for (model, state) in self.models.iter_mut().zip(&states) {
+                model.judge(state, missing, &mut self.report);
+            }
+            Ok(())
+        });
+        if let Err(error) = checked {
+            let before = self.report.finding.as_deref().unwrap_or("every request succeeded");
+            self.report.note(Outcome::Unchecked, format!("{before}, and then {error:#}"));
+        }
+    }
+}
