@@ -1,1 +1,4 @@
 //! A link model, a software RC host and a seeded simulator.
+
+pub mod host;
+pub mod link;
