@@ -3,5 +3,6 @@
 mod field;
 mod ip;
 pub mod roce;
+pub mod tunnel;
 
 pub use ip::{Ecn, IpHeader, IpPacket, set_ecn};

@@ -1,0 +1,91 @@
+//! Carries the control connection's packets, behind a MAC that strangers can't make.
+
+use std::collections::VecDeque;
+use std::net::SocketAddr;
+use std::time::Duration;
+
+use aws_lc_rs::{constant_time, hmac};
+use farqp_base::{Buffer, Instant};
+use farqp_wire::tunnel::{CONTROL_MARK, TAG_LEN};
+
+use crate::{DropReason, Side, Source};
+
+/// A handshake takes about ten packets for each path. Past this, QUIC resends what is dropped.
+const MAX_QUEUED: usize = 256;
+/// Fits the smallest path.
+const MAX_PACKET_LEN: usize = 1200;
+/// While a tunnel is down, the server knocks and the client asks for a handshake this often.
+const CALL_INTERVAL: Duration = Duration::from_millis(500);
+
+pub struct Control {
+    side: Side,
+    key: hmac::Key,
+    queue: VecDeque<(Source, SocketAddr, Buffer)>,
+    /// Where the last control datagram came from. It may be a replay, so no data goes there.
+    pub caller: Option<(Source, SocketAddr)>,
+    next_call: Instant,
+}
+
+impl Control {
+    pub fn new(side: Side, key: &[u8; 32]) -> Self {
+        let key = hmac::Key::new(hmac::HMAC_SHA256, key);
+        Self { side, key, queue: VecDeque::new(), caller: None, next_call: Instant::ZERO }
+    }
+
+    fn mac(&self, from_client: bool, packet: &[u8]) -> hmac::Tag {
+        let mut context = hmac::Context::with_key(&self.key);
+        context.update(&[from_client.into()]);
+        context.update(packet);
+        context.sign()
+    }
+
+    /// Returns the QUIC packet, which is empty in a knock.
+    pub fn open<'a>(&self, datagram: &'a [u8]) -> Result<&'a [u8], DropReason> {
+        let (packet, tag) = match datagram {
+            [CONTROL_MARK, rest @ ..] => rest.split_last_chunk::<TAG_LEN>().ok_or(DropReason::Malformed)?,
+            _ => return Err(DropReason::Malformed),
+        };
+        if packet.len() > MAX_PACKET_LEN {
+            return Err(DropReason::Malformed);
+        }
+        let expected = self.mac(self.side != Side::Client, packet);
+        constant_time::verify_slices_are_equal(&expected.as_ref()[..TAG_LEN], tag)
+            .map_err(|_| DropReason::BadTag)?;
+        Ok(packet)
+    }
+
+    pub fn send(&mut self, packet: &[u8], routes: &[(Source, SocketAddr)]) -> Result<(), DropReason> {
+        if packet.len() > MAX_PACKET_LEN {
+            return Err(DropReason::Malformed);
+        }
+        if self.queue.len() + routes.len() > MAX_QUEUED {
+            return Err(DropReason::ControlQueueFull);
+        }
+        let tag = self.mac(self.side == Side::Client, packet);
+        let datagram = Buffer::concat(&[&[CONTROL_MARK], packet, &tag.as_ref()[..TAG_LEN]]);
+        self.queue.extend(routes.iter().map(|&(source, remote)| (source, remote, datagram.clone())));
+        Ok(())
+    }
+
+    pub fn pop(&mut self) -> Option<(Source, SocketAddr, Buffer)> {
+        self.queue.pop_front()
+    }
+
+    pub fn next_call(&self) -> Instant {
+        self.next_call
+    }
+
+    /// Whether it is time to knock, or to ask for a handshake.
+    pub fn take_call(&mut self, now: Instant) -> bool {
+        let due = now >= self.next_call;
+        if due {
+            self.next_call = now + CALL_INTERVAL;
+        }
+        due
+    }
+
+    /// Gives a new session's first pings time to be answered.
+    pub fn postpone_call(&mut self, now: Instant) {
+        self.next_call = now + 3 * CALL_INTERVAL;
+    }
+}

@@ -1,0 +1,67 @@
+//! Ordered streams of messages, cut to fill datagrams.
+
+mod class;
+mod coverage;
+mod inbox;
+mod outbound;
+mod outbox;
+
+pub use inbox::Inbox;
+pub use outbox::{Outbox, Taste};
+
+use crate::StreamId;
+
+/// In each direction: four for each of a quarter of a million QPs. Past it, `open` refuses.
+const MAX_STREAMS: usize = 1 << 20;
+
+impl StreamId {
+    fn new(serial: u64, relayed: bool) -> Self {
+        Self(serial << 1 | u64::from(relayed))
+    }
+
+    fn serial(self) -> u64 {
+        self.0 >> 1
+    }
+
+    /// Carries the packets given to `send_datagram`.
+    fn is_relayed(self) -> bool {
+        self.0 & 1 == 1
+    }
+}
+
+/// A piece of one message, as it was put into a datagram.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Span {
+    pub stream: StreamId,
+    pub message: u64,
+    pub offset: u32,
+    pub len: u32,
+    pub attempt: Attempt,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Attempt {
+    First,
+    Resend,
+    /// Travels beside another attempt, so its own loss calls for nothing.
+    Copy,
+}
+
+/// Something in a datagram that must be sent again if it is lost.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Item {
+    Data(Span),
+    End {
+        stream: StreamId,
+        aborts: bool,
+    },
+    /// For one of the peer's streams.
+    Credit(StreamId),
+}
+
+/// Gives back what a burst made a queue grow to.
+fn shrink_if_drained<T>(queue: &mut std::collections::VecDeque<T>) {
+    if queue.is_empty() && queue.capacity() > 16 {
+        queue.shrink_to(queue.capacity() / 4);
+    }
+}

@@ -1,0 +1,268 @@
+//! One tunnel: its session, its streams and its paths.
+
+mod receive;
+mod report;
+mod transmit;
+
+use std::collections::VecDeque;
+use std::time::Duration;
+
+use enum_map::EnumMap;
+use farqp_base::{Buffer, Instant};
+use smallvec::SmallVec;
+
+use crate::clock::PeerClock;
+use crate::control::Control;
+use crate::fec::Decoder;
+use crate::keys::Keys;
+use crate::path::{Counters, Liveness, Path};
+use crate::received::Received;
+use crate::stream::{Inbox, Item, Outbox, Span};
+use crate::{Config, DatagramCounts, DropReason, Event, MAX_PATHS, Session, Side, StreamId, WireBytes};
+
+/// A relayed packet is given up after a round trip and this long, before its sender could have.
+const RELAY_PATIENCE: Duration = Duration::from_millis(400);
+/// The relay queue holds a quarter of a round trip, and at least this.
+const MIN_RELAY_QUEUE: (Duration, usize) = (Duration::from_millis(5), 64 << 10);
+
+/// The peer's direction of one path.
+struct PeerPath {
+    id: u8,
+    received: Received,
+    decoder: Decoder,
+    /// How many more reports should say which blocks are whole.
+    repair_reports: u8,
+}
+
+pub struct Tunnel {
+    config: Config,
+    control: Control,
+    keys: Keys,
+    lineage: Option<u64>,
+    sessions: u64,
+    session_at: Option<Instant>,
+    paths: Vec<Path>,
+    /// By path number.
+    retired: [Counters; MAX_PATHS],
+    /// What removed paths add to the totals.
+    retired_bytes: WireBytes,
+    retired_datagrams: DatagramCounts,
+    /// By configured path, as last announced.
+    announced_up: Vec<bool>,
+    peer_paths: Vec<PeerPath>,
+    outbox: Outbox,
+    inbox: Inbox,
+    /// When credits may next be sent. Batching them keeps their cost apart from the packet rate.
+    credits_at: Instant,
+    clock: PeerClock,
+    events: VecDeque<Event>,
+    drops: EnumMap<DropReason, u64>,
+    repaired_datagrams: u64,
+    rng: fastrand::Rng,
+    items: Vec<Item>,
+    to_copy: Vec<Span>,
+    repaired: Vec<u8>,
+}
+
+impl Tunnel {
+    pub fn new(now: Instant, config: Config, seed: u64) -> Self {
+        let mut tunnel = Self {
+            control: Control::new(config.side, &config.control_key),
+            outbox: Outbox::new(&config.classes),
+            config: config.clone(),
+            keys: Keys::default(),
+            lineage: None,
+            sessions: 0,
+            session_at: None,
+            paths: Vec::new(),
+            retired: [Counters::default(); MAX_PATHS],
+            retired_bytes: WireBytes::default(),
+            retired_datagrams: DatagramCounts::default(),
+            announced_up: Vec::new(),
+            peer_paths: Vec::new(),
+            inbox: Inbox::default(),
+            credits_at: now,
+            clock: PeerClock::default(),
+            events: VecDeque::new(),
+            drops: EnumMap::default(),
+            repaired_datagrams: 0,
+            rng: fastrand::Rng::with_seed(seed),
+            items: Vec::new(),
+            to_copy: Vec::new(),
+            repaired: Vec::new(),
+        };
+        tunnel.reconfigure(now, config);
+        tunnel
+    }
+
+    /// Streams and the session go on. So does a path whose two addresses stay the same.
+    pub fn reconfigure(&mut self, now: Instant, mut config: Config) {
+        config.paths.truncate(MAX_PATHS);
+        if (config.side, config.control_key) != (self.config.side, self.config.control_key) {
+            self.control = Control::new(config.side, &config.control_key);
+        }
+        if config.classes != self.config.classes {
+            self.outbox.set_classes(&config.classes);
+        }
+        self.inbox.limit_bytes = config.memory_limit;
+
+        let mut old = std::mem::take(&mut self.paths);
+        let kept: Vec<Option<Path>> = (config.paths.iter())
+            .map(|new| {
+                old.iter()
+                    .position(|path| (path.config.local, path.config.remote) == (new.local, new.remote))
+                    .map(|at| old.remove(at))
+            })
+            .collect();
+        for mut path in old {
+            path.abandon(now, &mut self.outbox, &mut self.inbox);
+            self.retired[usize::from(path.id)] = path.counters();
+            self.retired_bytes += path.sent_bytes;
+            self.retired_datagrams += path.datagrams;
+        }
+        let taken: Vec<u8> = kept.iter().flatten().map(|path| path.id).collect();
+        let mut free_ids = (0..MAX_PATHS as u8).filter(|id| !taken.contains(id));
+        for (path, wanted) in kept.into_iter().zip(&config.paths) {
+            let mut path = path.unwrap_or_else(|| {
+                let id = free_ids.next().expect("there are as many numbers as paths");
+                Path::new(now, id, wanted.clone(), config.fec, self.retired[usize::from(id)])
+            });
+            path.reconfigure(wanted.clone(), config.fec);
+            self.paths.push(path);
+        }
+        self.announced_up = self.paths.iter().map(|path| path.liveness() != Liveness::Down).collect();
+        self.config = config;
+    }
+
+    /// The server installs first. Each session needs a secret that was never used before.
+    pub fn install_session(&mut self, now: Instant, session: Session) {
+        if self.keys.knows_secret(&session.secret, self.config.side) {
+            return;
+        }
+        if self.lineage.replace(session.lineage) != Some(session.lineage) {
+            self.reset(now);
+        }
+        self.keys.install(now, &session.secret, self.config.side);
+        self.control.postpone_call(now);
+        self.sessions += 1;
+        self.session_at = Some(now);
+    }
+
+    fn reset(&mut self, now: Instant) {
+        (self.keys, self.clock) = Default::default();
+        self.retired = [Counters::default(); MAX_PATHS];
+        self.paths.iter_mut().for_each(|path| path.restart(now));
+        self.peer_paths.clear();
+        self.outbox.reset(&self.config.classes);
+        self.inbox.reset();
+        self.events.push_back(Event::Reset);
+        self.announce_paths();
+    }
+
+    /// Opens a stream, without a round trip. `None` before the first session and at the limit.
+    pub fn open(&mut self, dscp: u8) -> Option<StreamId> {
+        self.lineage?;
+        self.outbox.open(dscp, false)
+    }
+
+    /// Never refuses, so the caller bounds what it queues. A stream that has ended ignores it.
+    pub fn send(&mut self, now: Instant, stream: StreamId, message: Buffer) {
+        self.outbox.send(now, stream, message);
+    }
+
+    /// Ends the stream after what was sent.
+    pub fn close(&mut self, stream: StreamId) {
+        self.outbox.close(stream);
+    }
+
+    /// Ends the stream now. What is already on its way may still be delivered.
+    pub fn abort(&mut self, stream: StreamId) {
+        self.outbox.abort(stream);
+    }
+
+    /// The footprint of the messages that the peer gateway doesn't have yet.
+    pub fn queued_bytes(&self, stream: StreamId) -> usize {
+        self.outbox.queued_bytes(stream)
+    }
+
+    /// Gives the peer back the credit of delivered messages. An ended stream's returns by itself.
+    pub fn release(&mut self, stream: StreamId, footprint: usize) {
+        self.inbox.release(stream, footprint);
+    }
+
+    /// Carries a packet in order and repairs its loss, but drops it rather than let it wait long.
+    pub fn send_datagram(&mut self, now: Instant, dscp: u8, packet: Buffer) {
+        let estimate = self.estimate();
+        let queue_secs = (estimate.rtt / 4).max(MIN_RELAY_QUEUE.0).as_secs_f64();
+        let queue_bytes = ((estimate.rate_bytes_per_sec as f64 * queue_secs) as usize).max(MIN_RELAY_QUEUE.1);
+        let queued = match self.lineage {
+            Some(_) => self.outbox.relay(now, dscp, packet, queue_bytes),
+            None => Err(DropReason::RelayExpired),
+        };
+        self.count_drop(queued);
+    }
+
+    /// Sends a packet of the control connection, of at most 1200 bytes, every way that may work.
+    pub fn send_control(&mut self, packet: &[u8]) {
+        let is_healthy = self.paths.iter().any(|path| path.liveness() == Liveness::Up);
+        let mut routes = SmallVec::<[_; 8]>::new();
+        let candidates = self.paths.iter().flat_map(|path| path.route.candidates());
+        for route in candidates.chain(self.control.caller.filter(|_| !is_healthy)) {
+            if !routes.contains(&route) {
+                routes.push(route);
+            }
+        }
+        let queued = self.control.send(packet, &routes);
+        self.count_drop(queued);
+    }
+
+    fn count_drop(&mut self, result: Result<(), DropReason>) {
+        if let Err(reason) = result {
+            self.drops[reason] += 1;
+        }
+    }
+
+    pub fn poll_event(&mut self) -> Option<Event> {
+        self.events.pop_front()
+    }
+
+    fn is_up(&self) -> bool {
+        self.paths.iter().any(|path| path.liveness() != Liveness::Down)
+    }
+
+    fn announce_paths(&mut self) {
+        for (index, (path, announced)) in self.paths.iter().zip(&mut self.announced_up).enumerate() {
+            let up = path.liveness() != Liveness::Down;
+            if std::mem::replace(announced, up) != up {
+                self.events.push_back(Event::Path { index, up });
+            }
+        }
+    }
+
+    fn relay_max_age(&self) -> Duration {
+        self.estimate().rtt + RELAY_PATIENCE
+    }
+
+    pub fn handle_timeout(&mut self, now: Instant) {
+        self.keys.retire_old(now);
+        self.paths.iter_mut().for_each(|path| path.handle_timeout(now, &mut self.outbox, &mut self.inbox));
+        self.announce_paths();
+        if self.outbox.oldest_relayed_at().is_some() {
+            self.drops[DropReason::RelayExpired] +=
+                self.outbox.expire_relayed(now, self.relay_max_age()) as u64;
+        }
+        if !self.is_up() && self.control.take_call(now) {
+            match self.config.side {
+                Side::Client => self.events.push_back(Event::HandshakeWanted),
+                Side::Server => self.send_control(&[]),
+            }
+        }
+    }
+
+    /// Valid once `poll_transmit` has returned `None`.
+    pub fn poll_timeout(&self) -> Option<Instant> {
+        let call_at = (!self.is_up()).then(|| self.control.next_call());
+        let expiry_at = self.outbox.oldest_relayed_at().map(|at| at + self.relay_max_age());
+        call_at.into_iter().chain(expiry_at).chain(self.transmit_at()).min()
+    }
+}
