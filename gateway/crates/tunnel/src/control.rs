@@ -17,6 +17,12 @@ const MAX_PACKET_LEN: usize = 1200;
 /// While a tunnel is down, the server knocks and the client asks for a handshake this often.
 const CALL_INTERVAL: Duration = Duration::from_millis(500);
 
+/// Whether a datagram has the shape of a control packet or a knock, whoever's key it was made with.
+pub fn is_control(datagram: &[u8]) -> bool {
+    datagram.first() == Some(&CONTROL_MARK)
+        && (1 + TAG_LEN..=1 + MAX_PACKET_LEN + TAG_LEN).contains(&datagram.len())
+}
+
 pub struct Control {
     side: Side,
     key: hmac::Key,
@@ -41,13 +47,10 @@ impl Control {
 
     /// Returns the QUIC packet, which is empty in a knock.
     pub fn open<'a>(&self, datagram: &'a [u8]) -> Result<&'a [u8], DropReason> {
-        let (packet, tag) = match datagram {
-            [CONTROL_MARK, rest @ ..] => rest.split_last_chunk::<TAG_LEN>().ok_or(DropReason::Malformed)?,
-            _ => return Err(DropReason::Malformed),
-        };
-        if packet.len() > MAX_PACKET_LEN {
+        if !is_control(datagram) {
             return Err(DropReason::Malformed);
         }
+        let (packet, tag) = datagram[1..].split_at(datagram.len() - 1 - TAG_LEN);
         let expected = self.mac(self.side != Side::Client, packet);
         constant_time::verify_slices_are_equal(&expected.as_ref()[..TAG_LEN], tag)
             .map_err(|_| DropReason::BadTag)?;

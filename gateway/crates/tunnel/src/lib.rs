@@ -23,6 +23,7 @@ mod stream;
 mod tunnel;
 
 pub use config::*;
+pub use control::is_control;
 pub use event::*;
 pub use stats::*;
 pub use tunnel::Tunnel;
