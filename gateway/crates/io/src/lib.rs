@@ -10,4 +10,4 @@ mod wan_socket;
 pub use lan_port::{LanPort, TUN_NAME};
 pub use routing::{LanView, Routing, RoutingChanges};
 pub use wait::{Poller, Waker};
-pub use wan_socket::{Datagram, ReceiveBatch, SOCKET_BUFFER_BYTES, WanSocket};
+pub use wan_socket::{Datagram, ReceiveBatch, SOCKET_BUFFER_BYTES, WanSocket, is_too_large};

@@ -98,6 +98,11 @@ impl WanSocket {
     }
 }
 
+/// Whether a send failed because the datagram is above the interface's MTU.
+pub fn is_too_large(error: &io::Error) -> bool {
+    error.raw_os_error() == Some(libc::EMSGSIZE)
+}
+
 impl AsFd for WanSocket {
     fn as_fd(&self) -> BorrowedFd<'_> {
         self.socket.as_fd()
