@@ -1,3 +1,36 @@
 //! The command line of the end-to-end tests and benchmarks.
 
-fn main() {}
+mod bench;
+mod node;
+mod paths;
+mod programs;
+mod rig;
+mod sandbox;
+mod scenarios;
+
+use std::process::ExitCode;
+
+use anyhow::Result;
+use clap::Parser;
+
+/// Needs root. `scripts/e2e` builds what it runs, and starts it.
+#[derive(Parser)]
+enum Command {
+    /// Run the end-to-end tests, with the options of any Rust test binary
+    Test(scenarios::Args),
+    /// Run benchmarks, one at a time
+    Bench(bench::Args),
+}
+
+fn main() -> Result<ExitCode> {
+    let command = Command::parse();
+    if !sandbox::is_inside() {
+        rig::image::build()?;
+        return sandbox::enter();
+    }
+    sandbox::furnish()?;
+    match command {
+        Command::Test(arguments) => Ok(scenarios::run(arguments)),
+        Command::Bench(args) => bench::run(&args).map(|()| ExitCode::SUCCESS),
+    }
+}

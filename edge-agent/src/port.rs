@@ -1,5 +1,6 @@
 //! Finds the RDMA device and RoCEv2 GID that have an IP address.
 
+use std::ffi::CString;
 use std::net::{IpAddr, Ipv6Addr};
 
 use anyhow::{Result, bail, ensure};
@@ -7,8 +8,7 @@ use ibverbs::Gid;
 use ibverbs_sys::IBV_GID_TYPE_ROCE_V2;
 
 pub struct Port {
-    /// The device's place in libibverbs' list.
-    pub device: usize,
+    pub device: CString,
     pub number: u8,
     pub gid_index: u8,
 }
@@ -20,14 +20,12 @@ pub fn find(address: IpAddr) -> Result<Port> {
     };
     let mut usable = Vec::new();
     // A device whose port is down can't be opened.
-    for (device, context) in
-        devices.iter().enumerate().filter_map(|(i, device)| Some((i, device.open().ok()?)))
-    {
+    for (device, context) in devices.iter().filter_map(|device| Some((device.name()?, device.open().ok()?))) {
         for entry in context.gid_table().iter().filter(|entry| entry.gid_type == IBV_GID_TYPE_ROCE_V2) {
             let found = address_of(entry.gid);
             if found == address {
                 return Ok(Port {
-                    device,
+                    device: device.into(),
                     number: entry.port_num.try_into()?,
                     gid_index: entry.gid_index.try_into()?,
                 });

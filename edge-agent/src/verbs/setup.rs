@@ -1,9 +1,10 @@
 //! Creates a device's objects and takes its QPs to the ready state.
 
+use std::ffi::CStr;
 use std::net::IpAddr;
 use std::ptr;
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 use farqp_verify::{Endpoint, QpOptions, Shape};
 use ibverbs_sys::ibv_qp_state::{IBV_QPS_INIT, IBV_QPS_RTR, IBV_QPS_RTS};
 use ibverbs_sys::{self as sys, ibv_access_flags as Access, ibv_qp_attr, ibv_qp_attr_mask as Mask};
@@ -24,7 +25,7 @@ const MTU_UNIT: usize = 128;
 
 pub fn open(address: IpAddr, shape: Shape) -> Result<(Nic, Endpoint)> {
     let port = port::find(address)?;
-    let context = open_device(port.device)?;
+    let context = open_device(&port.device)?;
     let mut port_attributes = sys::ibv_port_attr::default();
     let mut memory = vec![0; shape.memory_bytes];
     let depth = shape.depth as u32;
@@ -77,14 +78,17 @@ pub fn open(address: IpAddr, shape: Shape) -> Result<(Nic, Endpoint)> {
     Ok((nic, endpoint))
 }
 
-fn open_device(index: usize) -> Result<Handle<sys::ibv_context>> {
+fn open_device(name: &CStr) -> Result<Handle<sys::ibv_context>> {
     let mut count = 0;
     // SAFETY: the list has `count` entries, and an open device stays valid after the list is freed.
     unsafe {
         let list = sys::ibv_get_device_list(&mut count);
-        ensure!(!list.is_null() && index < count as usize, "the RDMA device went away");
-        let context =
-            Handle::new(sys::ibv_open_device(*list.add(index)), sys::ibv_close_device, "open the device");
+        ensure!(!list.is_null(), "cannot list RDMA devices");
+        let mut devices = (0..count as usize).map(|index| *list.add(index));
+        let device = devices.find(|&device| CStr::from_ptr(sys::ibv_get_device_name(device)) == name);
+        let context = device.context("the RDMA device went away").and_then(|device| {
+            Handle::new(sys::ibv_open_device(device), sys::ibv_close_device, "open the device")
+        });
         sys::ibv_free_device_list(list);
         context
     }

@@ -51,9 +51,9 @@ pub struct Workload {
     /// Work requests on each QP in each round
     #[arg(long, default_value_t = 100, value_parser = value_parser!(u32).range(1..=1_000_000))]
     pub count: u32,
-    /// The responder's memory is checked at least once a round
-    #[arg(long, default_value_t = 1, value_parser = value_parser!(u32).range(1..))]
-    pub rounds: u32,
+    /// Start new rounds for this long. The responder's memory is checked at least once a round
+    #[arg(long, default_value_t = 0)]
+    pub seconds: u64,
     /// The same seed and options give the same first operations
     #[arg(long, default_value_t = 1)]
     pub seed: u64,

@@ -59,6 +59,10 @@ impl QpModel {
             && self.cursor + self.options.max_size as usize <= self.target.len()
     }
 
+    pub fn has_failed(&self) -> bool {
+        !self.failed.is_empty()
+    }
+
     pub fn posted(&self) -> u64 {
         self.next_id
     }
@@ -143,7 +147,7 @@ impl QpModel {
         };
         let result = &memory[local.clone()];
         let fault = match op {
-            _ if !self.failed.is_empty() => Some("succeeded after an earlier one failed"),
+            _ if self.has_failed() => Some("succeeded after an earlier one failed"),
             _ if kind != op.completion() => Some("completed as another operation"),
             Op::Read if *result != self.target[posted.span.clone()] => Some("read wrong bytes"),
             Op::FetchAdd | Op::CompareSwap if *result != posted.original.to_ne_bytes() => {
@@ -174,8 +178,9 @@ impl QpModel {
         Check { spans, receipts: self.receipts.len() - in_doubt }
     }
 
-    /// Judges the answer to [`Self::question`]. Data that succeeded and is not there counts as `missing`.
-    pub fn judge(&mut self, state: &QpState, missing: Outcome, report: &mut Report) {
+    /// Judges the answer to [`Self::question`]. Describes data that succeeded and is not there, if any.
+    pub fn judge(&mut self, state: &QpState, report: &mut Report) -> Option<String> {
+        let mut loss = None;
         let (qp, check) = (self.qp, self.question());
         if !self.receipts.starts_with(&state.receipts) {
             report.note(
@@ -183,18 +188,21 @@ impl QpModel {
                 format!("QP {qp}: the responder received other messages than were sent"),
             );
         } else if state.receipts.len() < check.receipts {
-            report.note(missing, format!("QP {qp}: a message succeeded and was never received"));
+            loss = Some(format!("QP {qp}: a message succeeded and was never received"));
         }
         for (index, span) in check.spans.into_iter().enumerate() {
             if state.checksums.get(index) != Some(&crc32fast::hash(&self.target[span.clone()])) {
                 // No mode completes an atomic early.
-                let outcome = if span == COUNTER { Outcome::Wrong } else { missing };
-                report.note(outcome, format!("QP {qp}: bytes {span:?} differ from what was written there"));
+                if span == COUNTER {
+                    report.note(Outcome::Wrong, format!("QP {qp}: the atomics left a wrong value"));
+                }
+                loss.get_or_insert(format!("QP {qp}: bytes {span:?} differ from what was written there"));
             }
         }
         self.receipts.clear();
         self.written.clear();
         self.cursor = first_write(&self.options);
+        loss
     }
 }
 

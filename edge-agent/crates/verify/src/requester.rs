@@ -36,13 +36,13 @@ pub fn run<D: Device>(stream: TcpStream, args: &Args) -> Result<Report> {
         report: Report::default(),
     };
     let start = Instant::now();
-    for total in (1..=u64::from(workload.rounds)).map(|round| round * u64::from(workload.count)) {
-        while requester.report.outcome == Outcome::Intact
-            && requester.models.iter().any(|model| model.posted() < total)
-        {
+    let mut total = 0;
+    while requester.is_intact() && (total == 0 || start.elapsed().as_secs() < workload.seconds) {
+        total += u64::from(workload.count);
+        while requester.is_intact() && requester.models.iter().any(|model| model.posted() < total) {
             requester.post_until(total)?;
             if requester.report.outcome <= Outcome::Failed {
-                requester.check(&mut connection);
+                requester.check(&mut connection)?;
             }
         }
     }
@@ -50,45 +50,64 @@ pub fn run<D: Device>(stream: TcpStream, args: &Args) -> Result<Report> {
 }
 
 impl<D: Device> Requester<'_, D> {
+    fn is_intact(&self) -> bool {
+        self.report.outcome == Outcome::Intact
+    }
+
     /// Brings every QP to `total` completed requests, or to a full target area. A failure ends the posting.
     fn post_until(&mut self, total: u64) -> Result<()> {
-        let mut completions = Vec::new();
-        while self.report.outcome <= Outcome::Failed {
+        loop {
+            let is_intact = self.is_intact();
             for model in &mut self.models {
-                while self.report.outcome == Outcome::Intact && model.posted() < total && model.has_room() {
+                while is_intact && model.posted() < total && model.has_room() {
                     let work = model.next(self.ops, self.device.memory());
                     self.device.post(&work)?;
                 }
             }
-            let open: usize = self.models.iter().map(QpModel::open).sum();
-            if open == 0 {
-                break;
-            }
-            self.device.wait(PATIENCE, &mut completions)?;
-            if completions.is_empty() {
-                self.report.note(Outcome::Hung, format!("none of {open} requests completed in {PATIENCE:?}"));
-            }
-            for completion in completions.drain(..) {
-                self.models[completion.qp].complete(completion, self.device.memory(), &mut self.report);
+            if !self.complete_some()? {
+                return Ok(());
             }
         }
-        Ok(())
     }
 
-    fn check(&mut self, connection: &mut Connection) {
-        let checks: Vec<Check> = self.models.iter().map(QpModel::question).collect();
-        let missing = if self.report.outcome == Outcome::Intact { Outcome::Wrong } else { Outcome::Lost };
-        let checked = connection.send(&checks).and_then(|()| {
-            let states: Vec<QpState> = connection.expect()?;
-            ensure!(states.len() == checks.len(), "the peer answered for {} QPs", states.len());
-            for (model, state) in self.models.iter_mut().zip(&states) {
-                model.judge(state, missing, &mut self.report);
-            }
-            Ok(())
-        });
-        if let Err(error) = checked {
-            let before = self.report.finding.as_deref().unwrap_or("every request succeeded");
-            self.report.note(Outcome::Unchecked, format!("{before}, and then {error:#}"));
+    /// Returns false when there is nothing more to wait for.
+    fn complete_some(&mut self) -> Result<bool> {
+        let open: usize = self.models.iter().map(QpModel::open).sum();
+        if open == 0 || self.report.outcome >= Outcome::Hung {
+            return Ok(false);
         }
+        let mut completions = Vec::new();
+        self.device.wait(PATIENCE, &mut completions)?;
+        if completions.is_empty() {
+            self.report.note(Outcome::Hung, format!("none of {open} requests completed in {PATIENCE:?}"));
+        }
+        for completion in completions {
+            self.models[completion.qp].complete(completion, self.device.memory(), &mut self.report);
+        }
+        Ok(true)
+    }
+
+    fn check(&mut self, connection: &mut Connection) -> Result<()> {
+        let checks: Vec<Check> = self.models.iter().map(QpModel::question).collect();
+        let states: Vec<QpState> = match connection.send(&checks).and_then(|()| connection.expect()) {
+            Ok(states) => states,
+            Err(error) => {
+                let before = self.report.finding.as_deref().unwrap_or("every request succeeded");
+                self.report.note(Outcome::Unchecked, format!("{before}, and then {error:#}"));
+                return Ok(());
+            }
+        };
+        ensure!(states.len() == checks.len(), "the peer answered for {} QPs", states.len());
+        for (qp, state) in states.iter().enumerate() {
+            let Some(loss) = self.models[qp].judge(state, &mut self.report) else { continue };
+            // A QP that lost data must say so, by its next request at the latest.
+            if !self.models[qp].has_failed() {
+                let work = self.models[qp].next(&[Op::Write], self.device.memory());
+                self.device.post(&work)?;
+                while self.complete_some()? {}
+            }
+            self.report.note(if self.models[qp].has_failed() { Outcome::Lost } else { Outcome::Wrong }, loss);
+        }
+        Ok(())
     }
 }

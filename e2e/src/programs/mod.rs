@@ -1,0 +1,4 @@
+//! Drives the programs that make the traffic, and reads their results.
+
+pub mod perftest;
+pub mod verify;

@@ -1,0 +1,157 @@
+//! Configures, starts, asks and stops `farqp run` processes.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, ensure};
+use serde_json::Value;
+
+use super::site::{Place, Site};
+use crate::node::{Job, Node, wait_for};
+use crate::paths::{program, quote_path};
+
+pub const PORT: u16 = 4792;
+
+/// What joins the two LANs.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, strum::Display)]
+#[strum(serialize_all = "lowercase")]
+pub enum Mode {
+    /// Routers and no gateway: the baseline.
+    Plain,
+    Exact,
+    Early,
+}
+
+pub struct Gateway {
+    node: Node,
+    config: PathBuf,
+    log: PathBuf,
+    job: Job,
+}
+
+impl Gateway {
+    /// Starts a gateway on each site and waits for their tunnel. `extra` ends both configs.
+    /// In `Plain` mode there are none, and the sites route.
+    pub fn join(
+        sites: &[Site; 2],
+        mode: Mode,
+        paths: usize,
+        extra: &str,
+        logs: &Path,
+    ) -> Result<Vec<Gateway>> {
+        if mode == Mode::Plain {
+            return sites.iter().try_for_each(|site| super::site::forward(site.node())).map(|()| Vec::new());
+        }
+        let file = |place: Place, extension| logs.join(place.name("site")).with_extension(extension);
+        let mut gateways = Vec::new();
+        let keygen = |site: &Site| {
+            Node::Harness.run(&format!(
+                "{} keygen --out {}",
+                program("farqp"),
+                quote_path(&file(site.place, "key"))
+            ))
+        };
+        let keys = [keygen(&sites[0])?, keygen(&sites[1])?];
+        for site in sites {
+            let (node, config, log) =
+                (site.node().clone(), file(site.place, "toml"), file(site.place, "log"));
+            fs::write(
+                &config,
+                config_text(site.place, keys[1 - site.place.side].trim(), mode, paths) + extra,
+            )?;
+            gateways.push(Gateway { job: launch(&node, &config, &log)?, node, config, log });
+        }
+        gateways.iter().try_for_each(Gateway::wait_ready)?;
+        Ok(gateways)
+    }
+
+    pub fn wait_ready(&self) -> Result<()> {
+        wait_for("the tunnel to come up", || {
+            self.check_running()?;
+            Ok(self.get("/readyz").is_ok())
+        })
+    }
+
+    /// The gateway's one entry in `/api/v1/tunnels`.
+    pub fn tunnel(&self) -> Result<Value> {
+        let [tunnel] = serde_json::from_str::<[Value; 1]>(&self.get("/api/v1/tunnels")?)?;
+        Ok(tunnel)
+    }
+
+    /// A number in [`Self::tunnel`], named by its JSON pointer.
+    pub fn figure(&self, pointer: &str) -> Result<f64> {
+        let tunnel = self.tunnel()?;
+        tunnel.pointer(pointer).and_then(Value::as_f64).with_context(|| format!("no {pointer} in {tunnel}"))
+    }
+
+    pub fn kill(&self) -> Result<()> {
+        self.job.signal("KILL")?;
+        self.job.wait(crate::node::PATIENCE).map(drop)
+    }
+
+    pub fn restart(&mut self) -> Result<()> {
+        self.job = launch(&self.node, &self.config, &self.log)?;
+        Ok(())
+    }
+
+    /// Fails unless the gateway was running, and ends cleanly on SIGTERM.
+    pub fn stop(&self) -> Result<()> {
+        self.check_running()?;
+        self.job.signal("TERM")?;
+        self.job.succeed().map(drop)
+    }
+
+    fn get(&self, path: &str) -> Result<String> {
+        self.node.run(&format!("busybox wget -Y off -qO- http://127.0.0.1:8470{path}"))
+    }
+
+    fn check_running(&self) -> Result<()> {
+        ensure!(self.job.is_running(), "a gateway has stopped:\n{}", fs::read_to_string(&self.log)?);
+        Ok(())
+    }
+}
+
+/// Leaves the last statistics beside the log.
+impl Drop for Gateway {
+    fn drop(&mut self) {
+        if let Ok(tunnel) = self.tunnel() {
+            let _ = fs::write(self.log.with_extension("json"), format!("{tunnel:#}"));
+        }
+    }
+}
+
+fn launch(node: &Node, config: &Path, log: &Path) -> Result<Job> {
+    node.spawn(&format!(
+        "exec {} run --config {} >>{} 2>&1",
+        program("farqp"),
+        quote_path(config),
+        quote_path(log)
+    ))
+}
+
+fn config_text(place: Place, peer_key: &str, mode: Mode, paths: usize) -> String {
+    let peer = place.opposite();
+    let mut text = format!(
+        r#"name = "{name}"
+key_file = "{key}.key"
+
+[lan]
+interface = "lan0"
+
+[[tunnel]]
+name = "{peer_name}"
+peer_key = "{peer_key}"
+remote_prefixes = {prefixes:?}
+completion = "{mode}"
+"#,
+        name = place.letter(),
+        key = place.name("site"),
+        peer_name = peer.letter(),
+        prefixes = peer.prefixes(),
+    );
+    for path in 0..paths {
+        let (local, remote) = (place.wan(path, 2), peer.wan(path, 2));
+        text += &format!("\n[[tunnel.path]]\nlocal = \"{local}:{PORT}\"\nremote = \"{remote}:{PORT}\"\n");
+    }
+    text
+}

@@ -1,0 +1,146 @@
+//! Faults in mid-transfer. The transfer ends intact or with an error, and afterwards new QPs work.
+
+use std::thread::sleep;
+use std::time::Duration;
+
+use anyhow::{Result, ensure};
+use farqp_verify::Outcome::{self, Failed, Intact, Lost, Unchecked};
+use libtest_mimic::Trial;
+
+use super::{ORDINARY, row};
+use crate::node::wait_for;
+use crate::programs::verify::Verify;
+use crate::rig::filter::Filter;
+use crate::rig::gateway::{Gateway, Mode};
+use crate::rig::testbed::{Setup, Testbed};
+
+type Fault = fn(&mut Testbed) -> Result<()>;
+
+const FAULTS: [(&str, Fault); 10] = [
+    ("loss_on_near_lan", |bed| lan_loss(bed, 0)),
+    ("loss_on_far_lan", |bed| lan_loss(bed, 1)),
+    ("short_outage", short_outage),
+    ("long_outage", long_outage),
+    ("near_gateway_killed", |bed| restart(bed, 0, &honest_endings(bed.setup.mode))),
+    ("far_gateway_killed", |bed| restart(bed, 1, &[Intact])),
+    ("responder_vanishes", responder_vanishes),
+    ("qpns_reused", qpns_reused),
+    ("long_rnr", long_rnr),
+    ("nothing_leaks", nothing_leaks),
+];
+
+/// A retry budget of about 2 s.
+const IMPATIENT: &str = "--timeout 16";
+
+pub fn rows(mode: Mode) -> Vec<Trial> {
+    let with_recovery = |(name, fault): (&str, Fault)| {
+        row(&format!("faults::{name}"), Setup::new(mode, ORDINARY), move |bed| {
+            fault(bed)?;
+            Verify::start(&bed.a, &bed.b, "--count 20")?.intact().map(drop)
+        })
+    };
+    FAULTS.map(with_recovery).into()
+}
+
+/// Only `early` may lose what it has completed.
+pub fn honest_endings(mode: Mode) -> Vec<Outcome> {
+    [Intact, Failed].into_iter().chain((mode == Mode::Early).then_some(Lost)).collect()
+}
+
+fn lan_loss(bed: &Testbed, side: usize) -> Result<()> {
+    let verify = Verify::under_way(bed, "--timeout 17")?;
+    let loss =
+        Filter::dropping(&bed.sites[side].port("lan0"), &["udp dport 4791 numgen random mod 100 < 2"])?;
+    verify.intact()?;
+    ensure!(loss.hits()? > 0, "the LAN lost nothing");
+    Ok(())
+}
+
+/// The default retry budget is about 7 s.
+fn short_outage(bed: &mut Testbed) -> Result<()> {
+    let verify = Verify::under_way(bed, "")?;
+    bed.wan.cut(0)?;
+    sleep(Duration::from_secs(2));
+    bed.wan.restore(0)?;
+    verify.intact().map(drop)
+}
+
+fn long_outage(bed: &mut Testbed) -> Result<()> {
+    // With many QPs and long rounds, the cut finds requests in flight, not a pause for a check.
+    let verify = Verify::under_way(
+        bed,
+        &format!("{IMPATIENT} --count 100000 --ops write,send,send,send,read,fetch-add"),
+    )?;
+    bed.wan.cut(0)?;
+    verify.requester.expect("retry counter exceeded")?;
+    // For the other QPs to fail too.
+    sleep(Duration::from_secs(2));
+    let late = Filter::counting(&bed.sites[1].port("lan0"), &["udp dport 4791"])?;
+    bed.wan.restore(0)?;
+    verify.finish(&honest_endings(bed.setup.mode)[1..])?;
+    sleep(Duration::from_secs(1));
+    let late = late.hits()?;
+    ensure!(bed.setup.mode == Mode::Early || late == 0, "{late} packets of failed QPs crossed the far LAN");
+    Ok(())
+}
+
+fn restart(bed: &mut Testbed, side: usize, allowed: &[Outcome]) -> Result<()> {
+    let verify = Verify::under_way(bed, "")?;
+    bed.gateways[side].kill()?;
+    bed.gateways[side].restart()?;
+    verify.finish(allowed).map(drop)
+}
+
+/// Then its host reboots, so the QPs that follow get the numbers of the dead ones.
+fn responder_vanishes(bed: &mut Testbed) -> Result<()> {
+    let verify = Verify::under_way(bed, &format!("{IMPATIENT} --count 100000 --ops send,read"))?;
+    verify.responder.signal("KILL")?;
+    verify.finish(&[Unchecked])?;
+    verify.requester.expect("retry counter exceeded")?;
+    bed.b.reset_rdma()
+}
+
+/// The new QPs have the old ones' numbers and PSNs, and the same seed makes their first packets alike.
+fn qpns_reused(bed: &mut Testbed) -> Result<()> {
+    for count in [1, 1, 8, 8] {
+        Verify::start(&bed.a, &bed.b, &format!("--ops send --count {count}"))?.intact()?;
+        bed.a.reset_rdma()?;
+        bed.b.reset_rdma()?;
+    }
+    Ok(())
+}
+
+/// The responder posts no receive buffers for longer than the retry budget, which RNR does not draw on.
+fn long_rnr(bed: &mut Testbed) -> Result<()> {
+    let verify = Verify::under_way(bed, &format!("{IMPATIENT} --count 500 --ops send,send-imm"))?;
+    verify.responder.signal("STOP")?;
+    wait_for("an RNR NAK", || Ok(bed.b.counter("send_rnr_err")? > 0))?;
+    sleep(Duration::from_secs(4));
+    verify.responder.signal("CONT")?;
+    verify.intact().map(drop)
+}
+
+/// The sites' default routes lead to the WAN, and a host keeps sending while its gateway comes and goes.
+fn nothing_leaks(bed: &mut Testbed) -> Result<()> {
+    let [v4, v6] = bed.sites[1].place.prefixes();
+    let matches = [&*format!("ip daddr {v4}"), &format!("ip6 daddr {v6}")];
+    let offered = Filter::counting(&bed.sites[0].port("lan0"), &matches)?;
+    let leaked = Filter::counting(&bed.sites[0].port("wan0"), &matches)?;
+    let flood = |address| bed.a.node.spawn(&format!("exec ping -q -i 0.02 {address}"));
+    let _pings = [flood(&bed.b.address)?, flood(&bed.b.address6)?];
+    let keep_sending = || {
+        let before = offered.hits()?;
+        wait_for("pings to reach the gateway", || Ok(offered.hits()? > before + 20))
+    };
+    let gateway = &mut bed.gateways[0];
+    for end in [Gateway::kill, Gateway::stop] {
+        keep_sending()?;
+        end(gateway)?;
+        keep_sending()?;
+        gateway.restart()?;
+        gateway.wait_ready()?;
+    }
+    let leaked = leaked.hits()?;
+    ensure!(leaked == 0, "{leaked} packets for the other site left in the clear");
+    Ok(())
+}

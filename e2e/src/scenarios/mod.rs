@@ -1,0 +1,66 @@
+//! The end-to-end tests: rows of a name, a network and a check.
+
+mod applications;
+mod faults;
+mod lossy;
+mod networks;
+mod storage;
+mod wan;
+
+use std::process::ExitCode;
+use std::time::Instant;
+
+use anyhow::{Context, Result, ensure};
+use libtest_mimic::{Arguments, Trial};
+
+use crate::rig::gateway::{Gateway, Mode};
+use crate::rig::link::Link;
+use crate::rig::testbed::{Setup, Testbed};
+
+/// Scenarios mostly wait for round trips, so a few share two cores well.
+const AT_ONCE: usize = 4;
+/// What applications and faults are tried on.
+const ORDINARY: Link = Link::new(100, 50).loss(2.0);
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// Leave the gateways out, to tell their faults from those of the testbed or a program
+    #[arg(long)]
+    plain: bool,
+    #[command(flatten)]
+    arguments: Arguments,
+}
+
+pub fn run(Args { plain, mut arguments }: Args) -> ExitCode {
+    arguments.test_threads.get_or_insert(AT_ONCE);
+    let modes: &[Mode] = if plain { &[Mode::Plain] } else { &[Mode::Exact, Mode::Early] };
+    let groups = [lossy::rows, wan::rows, applications::rows, storage::rows, networks::rows, faults::rows];
+    let trials = groups.iter().flat_map(|rows| modes.iter().flat_map(|&mode| rows(mode))).collect();
+    let conclusion = libtest_mimic::run(&arguments, trials);
+    if conclusion.num_passed == 0 && !arguments.list { ExitCode::FAILURE } else { conclusion.exit_code() }
+}
+
+/// A scenario on a testbed of its own. Its name ends in the mode.
+fn row(name: &str, setup: Setup, check: impl FnOnce(&mut Testbed) -> Result<()> + Send + 'static) -> Trial {
+    let name = format!("{name}::{}", setup.mode);
+    trial(&name.clone(), move || {
+        let mut bed = Testbed::new(&name, &setup)?;
+        check(&mut bed).with_context(|| format!("the logs are in {}", bed.logs.display()))?;
+        let lossy = setup.links.iter().any(|link| link.loss_percent > 0.0);
+        ensure!(!lossy || bed.wan.dropped()? > 0, "netem lost nothing, so this proves nothing");
+        bed.gateways.iter().try_for_each(Gateway::stop)
+    })
+}
+
+fn trial(name: &str, check: impl FnOnce() -> Result<()> + Send + 'static) -> Trial {
+    let label = name.to_owned();
+    Trial::test(name, move || {
+        let start = Instant::now();
+        check().map_err(|error| {
+            let causes: String = error.chain().map(|cause| format!("{cause}\n")).collect();
+            // Also now, in case the run is cut short before its summary.
+            eprintln!("{label} failed after {:.0?}: {causes}", start.elapsed());
+            causes.into()
+        })
+    })
+}
