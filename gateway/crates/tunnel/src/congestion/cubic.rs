@@ -15,13 +15,13 @@ pub struct Cubic {
     /// Only time in which the window was in use counts.
     epoch_secs: f64,
     reno_window: f64,
-    pub backed_off_at: Instant,
+    pub began_at: Instant,
 }
 
 impl Cubic {
     pub fn new(now: Instant, window: f64, plateau: f64) -> Self {
         let secs_to_plateau = ((plateau - window).max(0.0) / C).cbrt();
-        Self { window, plateau, secs_to_plateau, epoch_secs: 0.0, reno_window: window, backed_off_at: now }
+        Self { window, plateau, secs_to_plateau, epoch_secs: 0.0, reno_window: window, began_at: now }
     }
 
     pub fn back_off(&mut self, now: Instant, used: f64) {

@@ -15,6 +15,10 @@ const QUICK_PACKETS: f64 = 300.0;
 const DOUBT_ROUNDS: u32 = 24;
 /// A path counts as clean this long after its last random loss.
 const CLEAN_AFTER: Duration = Duration::from_secs(8);
+/// A floor above this is tested after so many rounds, and four times as seldom for each confirmation.
+const TESTED_LOSS: f64 = 0.008;
+const FIRST_TEST_ROUNDS: u32 = 8;
+const MAX_CONFIRMATIONS: u32 = 3;
 const PARITY_RATES: (f64, f64) = (0.01, 0.3);
 
 #[derive(Default)]
@@ -25,6 +29,8 @@ pub struct LossFloor {
     doubtful: Tally,
     doubtful_rounds: u32,
     lost_at: Option<Instant>,
+    untested_rounds: u32,
+    confirmations: u32,
 }
 
 impl LossFloor {
@@ -68,12 +74,21 @@ impl LossFloor {
     }
 
     /// Takes what a test at a lower rate found.
-    pub fn learn(&mut self, now: Instant, test: &Tally) {
-        let was_too_high = self.floor.exceeds(test, 0.0);
-        if was_too_high || test.exceeds(&self.floor, 0.0) {
+    pub fn learn(&mut self, now: Instant, test: &Tally, was_ours: bool) {
+        if self.floor.exceeds(test, 0.0) || test.exceeds(&self.floor, 0.0) {
             *self = Self::default();
         }
         self.accept(now, test);
+        self.confirmations = if was_ours { 0 } else { (self.confirmations + 1).min(MAX_CONFIRMATIONS) };
+        self.untested_rounds = 0;
+    }
+
+    /// Loss of our own that rose slowly enough can pass for the floor, so the floor is tested too.
+    /// Counts a round, and returns the floor when its turn has come.
+    pub fn due_for_test(&mut self) -> Option<Tally> {
+        self.untested_rounds =
+            if self.floor.exceeds(&Tally::default(), TESTED_LOSS) { self.untested_rounds + 1 } else { 0 };
+        (self.untested_rounds > FIRST_TEST_ROUNDS << (2 * self.confirmations)).then_some(self.floor)
     }
 
     pub fn is_clean(&self, now: Instant) -> bool {

@@ -3,10 +3,15 @@
 //! Alone on a bottleneck, the window follows the queue and ignores loss. A queue or a loss that
 //! this doesn't explain is put to a test: send less, and see what changes.
 
+mod compete;
+mod cruise;
 mod cubic;
+mod drain;
 mod floor;
+mod loss_test;
 mod phase;
 mod round;
+mod start;
 mod tally;
 
 use std::time::Duration;
@@ -14,7 +19,8 @@ use std::time::Duration;
 use farqp_base::Instant;
 
 pub use self::floor::LossFloor;
-use self::phase::{Ceiling, Phase};
+use self::loss_test::Ceiling;
+use self::phase::Phase;
 use self::round::Round;
 use crate::CongestionState;
 
@@ -22,8 +28,6 @@ const INITIAL_WINDOW_PACKETS: f64 = 64.0;
 const MIN_WINDOW_PACKETS: f64 = 4.0;
 /// On a LAN, a round trip is too short to tell a queue from the scheduler's jitter.
 const MIN_ROUND: Duration = Duration::from_millis(2);
-/// Lone messages are paced at up to this multiple of the rate that the window would give.
-const MAX_BOOST: f64 = 16.0;
 
 /// What a report says about the newest packet in it.
 #[derive(Clone, Copy)]
@@ -34,14 +38,6 @@ pub struct Sample {
     pub flight: f64,
     /// All data sent on the path, up to and with it.
     pub sent_through: u64,
-}
-
-impl Sample {
-    /// Bytes a second that left the bottleneck between the two.
-    fn rate_since(&self, earlier: &Self) -> f64 {
-        let secs = (self.sent_at - earlier.sent_at).as_secs_f64() + self.rtt - earlier.rtt;
-        (self.sent_through - earlier.sent_through) as f64 / secs.max(1e-6)
-    }
 }
 
 pub struct Controller {
@@ -90,8 +86,7 @@ impl Controller {
     /// Bytes a second.
     pub fn pace(&self, rtt: Duration, flight: f64) -> f64 {
         let gain = match self.phase {
-            Phase::Starting(start) if flight <= start.boosted_flight => 1.5 * start.boost,
-            Phase::Starting(_) => 1.5,
+            Phase::Starting(start) => start.pacing_gain(flight),
             _ if self.ceiling.is_some() => 1.02,
             _ => 1.1,
         };

@@ -14,6 +14,9 @@ const FULL_LINK_SHARE: f64 = 0.007;
 const BACKLOG_SHARE: f64 = 0.15;
 /// A loss further than this many windows from the end is resent before the end is.
 const TAIL_WINDOWS: f64 = 1.3;
+/// Blocks of up to so many shards are charged this share, so that a lone request beside bulk is
+/// covered on a slow link too.
+const SMALL_BLOCK: (usize, f64) = (4, 0.25);
 const MIN_BUDGET_BYTES: f64 = 65_536.0;
 
 pub struct Encoder {
@@ -25,6 +28,8 @@ pub struct Encoder {
     longest: usize,
     opened_at: Instant,
     added_at: Instant,
+    /// The last shard's stream had more to send.
+    more_follows: bool,
     parity: Vec<u8>,
     parity_sent: usize,
     /// `None` on a clean path.
@@ -44,6 +49,7 @@ impl Encoder {
             longest: 0,
             opened_at: Instant::ZERO,
             added_at: Instant::ZERO,
+            more_follows: false,
             parity: Vec::new(),
             parity_sent: 0,
             model: None,
@@ -78,26 +84,27 @@ impl Encoder {
     }
 
     /// Adds a datagram's frames, of at most `max_len` bytes, and returns the shard's header.
-    pub fn add(&mut self, now: Instant, frames: &[u8], max_len: usize) -> Shard<'static> {
+    pub fn add(&mut self, now: Instant, frames: &[u8], max_len: usize, more_follows: bool) -> Shard<'static> {
         if self.data_count == 0 {
             (self.opened_at, self.stride, self.longest) = (now, code::stride(max_len), 0);
         }
         self.data.extend_from_slice(frames);
         self.data_count += 1;
+        self.more_follows = more_follows;
         self.data.resize(self.data_count * self.stride, 0);
         (self.longest, self.added_at) = (self.longest.max(frames.len()), now);
         Shard { block: self.block, index: self.data_count as u8 - 1, data_count: 0, bytes: &[] }
     }
 
     /// When the open block should stop waiting for more. Parity that comes late saves no time.
-    pub fn close_at(&self, rtt: Duration, has_backlog: bool) -> Option<Instant> {
+    pub fn close_at(&self, rtt: Duration) -> Option<Instant> {
         if !self.is_open() {
             return None;
         }
-        let too_old = self.opened_at + rtt / if has_backlog { 2 } else { 8 };
+        let too_old = self.opened_at + rtt / if self.more_follows { 2 } else { 8 };
         Some(match self.data_count {
             MAX_DATA_SHARDS => self.added_at,
-            _ if has_backlog => too_old,
+            _ if self.more_follows => too_old,
             _ => too_old.min(self.added_at + rtt / 64),
         })
     }
@@ -119,7 +126,8 @@ impl Encoder {
         let data: Vec<&[u8]> = self.data.chunks_exact(self.stride).map(|shard| &shard[..len]).collect();
         self.parity.resize(usize::from(*count) * len, 0);
         code::encode(&data, &mut self.parity);
-        self.budget_bytes -= (usize::from(*count) * self.longest) as f64;
+        let price = if self.data_count <= SMALL_BLOCK.0 { SMALL_BLOCK.1 } else { 1.0 };
+        self.budget_bytes -= price * (usize::from(*count) * self.longest) as f64;
     }
 
     pub fn next_parity(&self) -> Option<Shard<'_>> {

@@ -171,7 +171,7 @@ impl Path {
         self.health.handle_answer(now, rtt, asking.map(|sent| sent.at));
         let sample = Sample {
             sent_at: newest.at,
-            rtt: rtt.as_secs_f64(),
+            rtt: self.sprayed_rtt(now, &self.outcomes[known..]).unwrap_or(rtt).as_secs_f64(),
             flight: newest.flight as f64,
             sent_through: newest.sent_through,
         };
@@ -186,6 +186,18 @@ impl Path {
             }
         }
         Ok(())
+    }
+
+    /// The newest packet always comes by the emptiest link, so a sprayed path goes by the mean.
+    fn sprayed_rtt(&self, now: Instant, outcomes: &[Outcome]) -> Option<Duration> {
+        if !self.lanes.is_spraying() {
+            return None;
+        }
+        let rtts = outcomes
+            .iter()
+            .filter(|outcome| outcome.sent.kind == Kind::Data)
+            .map(|outcome| now - outcome.sent.at);
+        rtts.clone().sum::<Duration>().checked_div(rtts.count() as u32)
     }
 
     pub fn handle_repaired(&mut self, newest: u64, whole: u64) {

@@ -180,7 +180,7 @@ impl Path {
         self.send_at = None;
         let remote = self.route.remote.filter(|_| self.liveness() != Liveness::Down)?;
         let has_backlog = taste.is_some() && outbox.has_work();
-        self.close_block_if_due(tx.now, has_backlog);
+        self.close_block_if_due(tx.now);
         if !has_backlog && self.copies.is_empty() && self.encoder.next_parity().is_none() {
             self.idle_since.get_or_insert(tx.now);
             return None;
@@ -217,8 +217,8 @@ impl Path {
         Some(Transmit { source, remote, len, segment_size: segment_size.min(len), ecn_capable: true })
     }
 
-    fn close_block_if_due(&mut self, now: Instant, has_backlog: bool) {
-        if self.encoder.close_at(self.rtt(), has_backlog).is_some_and(|at| at <= now) {
+    fn close_block_if_due(&mut self, now: Instant) {
+        if self.encoder.close_at(self.rtt()).is_some_and(|at| at <= now) {
             self.encoder.close();
         }
     }
@@ -253,7 +253,7 @@ impl Path {
             outbox.fill(pick, taste, &mut frames, tx.items);
             len = header.len() + frames.written().len();
             if is_protected {
-                let shard = self.encoder.add(tx.now, frames.written(), max_len);
+                let shard = self.encoder.add(tx.now, frames.written(), max_len, pick.backlog_bytes > max_len);
                 FrameWriter::new(header).push(Frame::Shard(shard));
                 block = Some(shard.block);
             }
@@ -278,7 +278,7 @@ impl Path {
                 self.ledger.end_block();
             }
         } else if block.is_some() {
-            self.close_block_if_due(tx.now, true);
+            self.close_block_if_due(tx.now);
         }
         Some(len + SEAL_OVERHEAD)
     }
@@ -291,8 +291,7 @@ impl Path {
     pub fn poll_timeout(&self) -> Option<Instant> {
         self.route.remote?;
         let (rtt, liveness) = (self.rtt(), self.liveness());
-        let close_at =
-            self.encoder.close_at(rtt, self.idle_since.is_none()).filter(|_| liveness != Liveness::Down);
+        let close_at = self.encoder.close_at(rtt).filter(|_| liveness != Liveness::Down);
         let search_at = (liveness == Liveness::Up).then(|| self.mtu.search_at());
         let deadlines =
             [self.send_at, close_at, search_at, self.ledger.loss_at(rtt), self.health.decline_at()];

@@ -1,0 +1,94 @@
+//! Tells random loss from a policer or a shallow buffer: sends no more than was getting through.
+//! Only loss that we cause goes away.
+
+use farqp_base::Instant;
+
+use super::Controller;
+use super::phase::Phase;
+use super::round::Round;
+use super::tally::Tally;
+
+const MAX_ROUNDS: u32 = 10;
+/// A ceiling that keeps being confirmed is tried this seldom, since each try loses packets.
+const LONGEST_HOLD_SECS: f64 = 4.0;
+
+#[derive(Clone, Copy)]
+pub struct LossTest {
+    pub window_before: f64,
+    was_starting: bool,
+    suspect: Tally,
+    /// What the path delivered in a round trip.
+    delivered: f64,
+    seen: Tally,
+    rounds: u32,
+}
+
+/// The window above which the path drops packets before it queues them.
+#[derive(Clone, Copy)]
+pub struct Ceiling {
+    window: f64,
+    hold_rounds: i32,
+    rounds: i32,
+}
+
+impl Ceiling {
+    /// The most to send: just under the ceiling, and after the hold ever more. `None` once it is gone.
+    pub fn next_round(&mut self) -> Option<f64> {
+        self.rounds += 1;
+        let over = self.rounds - self.hold_rounds;
+        let share = if over < 0 { 0.99 } else { 1.0 + 0.01 * 1.3_f64.powi(over) };
+        (share < 2.0).then_some(share * self.window)
+    }
+}
+
+impl Controller {
+    pub(super) fn begin_loss_test(&mut self, now: Instant, round: &Round, suspect: Tally) {
+        let secs = (now - round.began_at).as_secs_f64();
+        let delivered =
+            (round.arrived_bytes / secs * round.min_rtt).clamp(round.used() / 8.0, round.max_flight);
+        let was_starting = matches!(self.phase, Phase::Starting(_));
+        let test = LossTest {
+            window_before: self.window,
+            was_starting,
+            suspect,
+            delivered,
+            seen: Tally::default(),
+            rounds: 0,
+        };
+        self.window = 0.95 * delivered;
+        self.loss.take_doubtful();
+        // Losses are declared a little late, so the second round too holds some from before.
+        self.enter(Phase::TestingLoss(test), 2);
+    }
+
+    pub(super) fn test_loss(&mut self, now: Instant, round: &Round, mut test: LossTest) {
+        test.rounds += 1;
+        test.seen.add(&round.tally);
+        if round.tally.exceeds(&test.suspect, 0.05) {
+            // A bucket has run dry, so what got through before was no measure.
+            return self.begin_loss_test(now, round, round.tally);
+        }
+        let excess = test.suspect.rate() - self.loss.tally().rate();
+        let at_stake = if excess > 0.004 { excess } else { test.suspect.rate() };
+        let has_seen_enough = at_stake * test.seen.total > 10.0 * test.suspect.mean_burst();
+        let was_ours = test.suspect.exceeds(&test.seen, at_stake / 3.0);
+        let is_sure = was_ours || at_stake > 3.0 * test.seen.error();
+        if !(has_seen_enough && is_sure) && test.rounds < MAX_ROUNDS {
+            self.phase = Phase::TestingLoss(test);
+            return;
+        }
+        let was_ours = was_ours && (has_seen_enough || test.suspect.mean_burst() < 4.0);
+        self.loss.learn(now, &test.seen, was_ours);
+        if was_ours {
+            self.window = test.delivered / (1.0 - self.loss.tally().rate().min(0.5));
+            let longest_hold = (LONGEST_HOLD_SECS / self.base_rtt).clamp(24.0, 200.0) as i32;
+            let same = self.ceiling.filter(|old| (old.window / self.window - 1.0).abs() < 0.2);
+            let hold_rounds = same.map_or(6, |old| (3 * old.hold_rounds).min(longest_hold));
+            self.ceiling = Some(Ceiling { window: self.window, hold_rounds, rounds: 0 });
+            self.peak = (self.window, now);
+        } else {
+            self.window = test.window_before;
+        }
+        self.enter(if test.was_starting && !was_ours { Phase::starting() } else { Phase::cruising() }, 1);
+    }
+}

@@ -1,0 +1,67 @@
+//! Finds the path's rate: doubles what is in use until a queue builds.
+
+use farqp_base::Instant;
+
+use super::phase::Phase;
+use super::round::Round;
+use super::tally::Tally;
+use super::{Controller, Sample};
+
+/// Lone messages are paced at up to 2^4 times the rate that the window would give.
+const MAX_BOOSTS: i32 = 4;
+/// Doubling past a limit loses far more than this. Less is left for cruising to judge.
+const OVERSHOOT_LOSS: f64 = 0.12;
+
+#[derive(Clone, Copy, Default)]
+pub struct Starting {
+    /// A message that doesn't fill the window is hurried, for as long as that builds no queue.
+    boosts: i32,
+    boosted_flight: f64,
+    /// The sample with which the present queue began.
+    queue_began: Option<Sample>,
+    /// Counted as random only once a faster round has been no worse.
+    last_round: Tally,
+}
+
+impl Starting {
+    pub fn pacing_gain(&self, flight: f64) -> f64 {
+        1.5 * if flight <= self.boosted_flight { 2_f64.powi(self.boosts) } else { 1.0 }
+    }
+}
+
+impl Controller {
+    pub(super) fn start_up(&mut self, now: Instant, sample: Sample) {
+        let (target, enough) = (self.target_queue(), 0.6 * self.long_queue());
+        let Phase::Starting(start) = &mut self.phase else { return };
+        let queue = sample.rtt - self.base_rtt;
+        if queue < target {
+            start.queue_began = None;
+        }
+        let began = *start.queue_began.get_or_insert(sample);
+        let lasted = (sample.sent_at - began.sent_at).as_secs_f64() + sample.rtt - began.rtt;
+        if queue < enough || lasted < enough {
+            self.window = self.window.max(2.0 * sample.flight);
+            return;
+        }
+        // While a queue stands, reports come at the bottleneck's own rate.
+        let rate =
+            ((sample.sent_through - began.sent_through) as f64 / lasted).max(sample.flight / sample.rtt);
+        self.window = (rate * (self.base_rtt + target)).min(self.window * 2_f64.powi(start.boosts));
+        self.round = Round::new(now, self.window);
+        self.enter(Phase::cruising(), 2);
+    }
+
+    pub(super) fn start(&mut self, now: Instant, round: &Round, mut start: Starting) {
+        if round.tally.exceeds(self.loss.tally(), OVERSHOOT_LOSS) {
+            return self.begin_loss_test(now, round, round.tally);
+        }
+        self.loss.accept(now, &std::mem::replace(&mut start.last_round, round.tally));
+        if round.was_busy() {
+            start.boosts = 0;
+        } else if round.max_flight > 4.0 * self.packet_bytes {
+            (start.boosts, start.boosted_flight) =
+                ((start.boosts + 1).min(MAX_BOOSTS), 1.25 * round.max_flight);
+        }
+        self.phase = Phase::Starting(start);
+    }
+}
