@@ -150,7 +150,13 @@ impl Responder {
             let immediate = packet.immediate();
             if operation == Operation::Send || immediate.is_some() {
                 let id = self.take_receive();
-                events.push_back(HostEvent::Received { qpn: port.qpn, id, len: message.received, immediate });
+                events.push_back(HostEvent::Received {
+                    qpn: port.qpn,
+                    id,
+                    len: message.received,
+                    is_write: operation == Operation::Write,
+                    immediate,
+                });
             }
         }
         if packet.ack_req() {

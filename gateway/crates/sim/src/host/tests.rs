@@ -170,7 +170,8 @@ fn a_send_waits_for_a_receive_buffer() {
         pair.responder.post_receives(QPN, Receives { id: 3, address: 0, len: 8192, count: 1 });
         let resent = pair.wait(4);
         pair.request(&resent);
-        let received = HostEvent::Received { qpn: QPN, id: 3, len: 5000, immediate: Some(9) };
+        let received =
+            HostEvent::Received { qpn: QPN, id: 3, len: 5000, immediate: Some(9), is_write: false };
         assert_eq!(pair.responder.poll_event(), Some(received));
     }
 }

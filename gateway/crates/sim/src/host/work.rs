@@ -132,6 +132,8 @@ pub enum HostEvent {
         id: u64,
         len: u32,
         immediate: Option<u32>,
+        /// A WRITE with immediate data takes a buffer and leaves it untouched.
+        is_write: bool,
     },
 }
 

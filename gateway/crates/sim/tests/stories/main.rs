@@ -1,0 +1,3 @@
+//! Every simulated story, in one binary so that it is linked once.
+
+mod plain;
