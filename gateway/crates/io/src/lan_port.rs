@@ -22,9 +22,14 @@ impl LanPort {
     ///
     /// It has no offloads: the kernel's UDP segmentation rewrites the IP ID, which the ICRC covers.
     pub fn tun() -> io::Result<Self> {
+        Self::named_tun(TUN_NAME)
+    }
+
+    /// As [`Self::tun`], for programs other than the gateway. A name has at most 15 bytes.
+    pub fn named_tun(name: &str) -> io::Result<Self> {
         let file =
             OpenOptions::new().read(true).write(true).custom_flags(libc::O_NONBLOCK).open("/dev/net/tun")?;
-        sys::attach_tun(&file, TUN_NAME)?;
+        sys::attach_tun(&file, name)?;
         Ok(Self(file))
     }
 

@@ -1,0 +1,36 @@
+//! The software RC host and the link model on real sockets, for tests and benchmarks. Needs root.
+
+mod link;
+mod load;
+mod nic;
+mod verify;
+
+use std::process::ExitCode;
+
+use clap::Parser;
+
+#[derive(Parser)]
+#[command(about)]
+enum Command {
+    /// Run a checked load between two software hosts, and print its figures as JSON
+    Host(load::Args),
+    /// Play either role of `farqp-agent verify` as a software host
+    Verify(farqp_verify::Args),
+    /// Join two new TUN devices by a model of a link
+    ///
+    /// Each line of standard input may hold more options, which take effect at once.
+    /// Each is answered with a line of counters as JSON, and so is the start.
+    Link(link::Args),
+}
+
+fn main() -> ExitCode {
+    let result = match Command::parse() {
+        Command::Host(args) => load::run(&args),
+        Command::Verify(args) => farqp_verify::run::<verify::SoftwareDevice>(&args),
+        Command::Link(args) => link::run(args),
+    };
+    result.unwrap_or_else(|error| {
+        eprintln!("farqp-lab: {error:#}");
+        ExitCode::FAILURE
+    })
+}
