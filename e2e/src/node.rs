@@ -104,6 +104,10 @@ pub struct Job {
 }
 
 impl Job {
+    pub fn pid(&self) -> u32 {
+        self.pid
+    }
+
     pub fn output(&self) -> String {
         self.state.0.lock().unwrap().output.clone()
     }
@@ -114,9 +118,15 @@ impl Job {
 
     /// Waits until the job has printed `text`.
     pub fn expect(&self, text: &str) -> Result<()> {
-        self.wait_until(PATIENCE, |state| state.output.contains(text));
-        ensure!(self.output().contains(text), self.error(&format!("did not print \"{text}\"")));
-        Ok(())
+        self.expect_that(&format!("print \"{text}\""), |output| output.contains(text)).map(drop)
+    }
+
+    /// Waits until the output so far shows that the job did `what`, and returns it.
+    pub fn expect_that(&self, what: &str, shown: impl Fn(&str) -> bool) -> Result<String> {
+        self.wait_until(PATIENCE, |state| shown(&state.output));
+        Some(self.output())
+            .filter(|output| shown(output))
+            .ok_or_else(|| self.error(&format!("did not {what}")))
     }
 
     /// Waits for the exit status, whatever it is.
@@ -182,10 +192,11 @@ pub struct Namespace {
 
 impl Namespace {
     pub fn new(machine: &Node, name: String) -> Result<Self> {
-        // Without duplicate address detection, IPv6 works at once.
+        // Forwarding would be inherited from the machine. Without duplicate address detection, IPv6 works at once.
         machine.run(&format!(
             "ip netns add {name}
-             ip netns exec {name} sh -ec 'ip link set lo up; echo 0 >/proc/sys/net/ipv6/conf/default/accept_dad'"
+             ip netns exec {name} sh -ec 'ip link set lo up; cd /proc/sys/net
+               echo 0 >ipv4/ip_forward; echo 0 >ipv6/conf/default/accept_dad'"
         ))?;
         Ok(Self {
             machine: machine.clone(),

@@ -1,6 +1,13 @@
 //! The benchmarks. They print figures and judge none.
 
+mod classes;
+mod emulators;
+mod fairness;
+mod loss;
+mod paths;
 mod soft_roce;
+mod speed;
+mod start;
 
 use anyhow::{Context, Result, ensure};
 
@@ -26,7 +33,17 @@ pub struct Args {
 }
 
 pub fn run(args: &Args) -> Result<()> {
-    let mut benchmarks = soft_roce::rows();
+    let groups = [
+        speed::rows,
+        soft_roce::rows,
+        loss::rows,
+        classes::rows,
+        paths::rows,
+        fairness::rows,
+        start::rows,
+        emulators::rows,
+    ];
+    let mut benchmarks: Vec<_> = groups.iter().flat_map(|rows| rows()).collect();
     benchmarks
         .retain(|row| args.filters.is_empty() || args.filters.iter().any(|part| row.name.contains(part)));
     ensure!(!benchmarks.is_empty(), "no benchmark has such a name; see `bench --list`");

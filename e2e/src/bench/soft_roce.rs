@@ -1,11 +1,11 @@
 //! `ib_write_bw` on one QP between Soft-RoCE guests, across netem at 100 Mb/s and 100 ms.
 
 use anyhow::Result;
+use farqp_sim::link::Link;
 
 use super::{Benchmark, benchmark};
 use crate::programs::perftest;
 use crate::rig::gateway::Mode;
-use crate::rig::link::Link;
 use crate::rig::testbed::{Setup, Testbed};
 
 /// Long enough that the start, and what `early` still holds at the end, count for little.
@@ -22,7 +22,7 @@ pub fn rows() -> Vec<Benchmark> {
         (Mode::Exact, "8m", 8 << 20, 1),
     ] {
         for loss in [0, 5] {
-            let setup = Setup::new(mode, Link::new(100, 100).loss(loss.into()));
+            let setup = Setup::new(mode, Link::rtt_ms(100).mbps(100).loss(f64::from(loss) / 100.0));
             rows.push(benchmark(format!("soft_roce::{mode}_{size_name}::loss_{loss}"), move |name| {
                 measure(&Testbed::new(name, &setup)?, size, TRANSFER_BYTES / part / size)
             }));

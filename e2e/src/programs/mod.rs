@@ -1,4 +1,6 @@
 //! Drives the programs that make the traffic, and reads their results.
 
+pub mod iperf;
+pub mod load;
 pub mod perftest;
 pub mod verify;

@@ -84,6 +84,14 @@ impl Gateway {
         tunnel.pointer(pointer).and_then(Value::as_f64).with_context(|| format!("no {pointer} in {tunnel}"))
     }
 
+    /// User and system time of all its threads.
+    pub fn cpu_seconds(&self) -> Result<f64> {
+        const TICKS_PER_SEC: f64 = 100.0;
+        let stat = fs::read_to_string(format!("/proc/{}/stat", self.job.pid()))?;
+        let ticks = stat.split(' ').skip(13).take(2).map(str::parse::<f64>).sum::<Result<f64, _>>()?;
+        Ok(ticks / TICKS_PER_SEC)
+    }
+
     pub fn kill(&self) -> Result<()> {
         self.job.signal("KILL")?;
         self.job.wait(crate::node::PATIENCE).map(drop)

@@ -20,7 +20,7 @@ pub struct Host {
 pub const GID_INDEX: u8 = 1;
 
 impl Host {
-    pub fn new(place: Place, number: u8, mtu: u32) -> Result<Self> {
+    pub fn new(place: Place, number: u8, mtu: usize) -> Result<Self> {
         let node = guests::get()?.hosts[place.side].clone();
         let device = format!("{}{number}", place.name("h"));
         ip(

@@ -1,10 +1,10 @@
 //! A WAN of real netem paths, in a namespace of the router guest.
 
 use anyhow::{Context, Result};
+use farqp_sim::link::Link;
 use serde_json::Value;
 
 use super::guests::{self, WAN};
-use super::link::Link;
 use super::site::{self, Site, ip};
 use crate::node::{Namespace, Node};
 
@@ -14,6 +14,7 @@ pub struct Netem {
 }
 
 impl Netem {
+    /// Takes each link's rate, RTT, queue, MTU and random loss.
     pub fn new(sites: &[Site; 2], links: &[Link]) -> Result<Self> {
         let router = &guests::get()?.router;
         let namespace = Namespace::new(router, sites[0].place.name("wan"))?;
@@ -45,13 +46,13 @@ impl Netem {
 
     /// Gives both directions of a path these netem options, such as `duplicate 5%`, in place of its loss.
     pub fn impair(&self, path: usize, options: &str) -> Result<()> {
-        let link = self.links[path];
-        let (delay_us, rate) = (link.rtt_ms * 500, link.rate_mbps);
+        let link = &self.links[path];
+        let (delay_us, rate) = (link.rtt.as_micros() / 2, link.rate_bps);
         // netem's limit also counts the packets that are on their way.
-        let limit = (link.queue_bytes() + link.bdp_bytes() / 2) / u64::from(link.mtu);
+        let limit = (link.queue_limit_bytes() + link.bdp_bytes() / 2) / link.mtu;
         // A change keeps what it does not name, so every kind of damage is named.
         let netem = format!(
-            "root netem limit {limit} delay {delay_us}us rate {rate}mbit reorder 0% corrupt 0% duplicate 0% {options}"
+            "root netem limit {limit} delay {delay_us}us rate {rate}bit reorder 0% corrupt 0% duplicate 0% {options}"
         );
         let script = format!(
             "tc -batch - <<END\nqdisc replace dev a{path} {netem}\nqdisc replace dev b{path} {netem}\nEND"
@@ -65,7 +66,7 @@ impl Netem {
 
     /// Makes a path what it was at first.
     pub fn restore(&self, path: usize) -> Result<()> {
-        self.impair(path, &format!("loss {}%", self.links[path].loss_percent))
+        self.impair(path, &format!("loss {}%", self.links[path].loss * 100.0))
     }
 
     /// Packets that netem has dropped, on all paths and in both directions.

@@ -6,9 +6,6 @@ use anyhow::Result;
 
 use crate::node::{Namespace, Node};
 
-/// Just holds a RoCE MTU of 4096.
-pub const JUMBO_MTU: u32 = 4200;
-
 /// Where one of a rig's two sites is. Each rig has a number of its own, so several can run at once.
 #[derive(Clone, Copy)]
 pub struct Place {
@@ -65,7 +62,7 @@ impl Place {
     }
 
     /// Gives `device` the addresses of `host` on this side of a path, with the other as its neighbour.
-    pub fn wan_commands(self, path: usize, host: u8, device: &str, mtu: u32) -> String {
+    pub fn wan_commands(self, path: usize, host: u8, device: &str, mtu: usize) -> String {
         let other = 3 - host;
         let (mac, other_mac) = (self.wan_mac(path, host), self.wan_mac(path, other));
         format!(
@@ -83,7 +80,7 @@ impl Place {
     }
 
     /// Gives `device` the addresses of a LAN host, and the one route a family that it needs.
-    pub fn host_commands(self, host: u8, device: &str, mtu: u32) -> String {
+    pub fn host_commands(self, host: u8, device: &str, mtu: usize) -> String {
         let [remote, remote6] = self.opposite().prefixes();
         format!(
             "link set dev {device} mtu {mtu} up
@@ -112,8 +109,11 @@ pub struct Site {
 }
 
 impl Site {
-    pub fn new(place: Place) -> Result<Self> {
-        Ok(Self { place, namespace: Namespace::new(&Node::Harness, place.name("site"))? })
+    pub fn new_pair() -> Result<[Self; 2]> {
+        let [a, b] = Place::new_pair().map(|place| {
+            Namespace::new(&Node::Harness, place.name("site")).map(|namespace| Self { place, namespace })
+        });
+        Ok([a?, b?])
     }
 
     pub fn node(&self) -> &Node {
@@ -137,7 +137,15 @@ impl Site {
         )
     }
 
-    pub fn configure_lan(&self, mtu: u32) -> Result<()> {
+    /// Adds `device`, cabled to a new device of another namespace.
+    pub fn cable(&self, device: &str, other: &Namespace, other_device: &str) -> Result<()> {
+        ip(
+            self.node(),
+            &format!("link add name {device} type veth peer name {other_device} netns {}", other.name),
+        )
+    }
+
+    pub fn configure_lan(&self, mtu: usize) -> Result<()> {
         let (v4, v6) = (self.place.lan(1), self.place.lan6(1));
         ip(
             self.node(),
@@ -148,7 +156,7 @@ impl Site {
     }
 
     /// The first path also has the default routes, by which a careless gateway would leak.
-    pub fn configure_wan(&self, path: usize, mtu: u32) -> Result<()> {
+    pub fn configure_wan(&self, path: usize, mtu: usize) -> Result<()> {
         let place = self.place;
         let mut commands = place.wan_commands(path, 2, &format!("wan{path}"), mtu);
         commands += &match path {
@@ -165,9 +173,5 @@ impl Site {
 
 /// Makes a node a plain router.
 pub fn forward(node: &Node) -> Result<()> {
-    node.run(
-        "cd /proc/sys/net
-         for setting in ipv4/ip_forward ipv6/conf/all/forwarding ipv4/conf/all/arp_ignore; do echo 1 >$setting; done",
-    )
-    .map(drop)
+    node.run("cd /proc/sys/net; echo 1 >ipv4/ip_forward; echo 1 >ipv6/conf/all/forwarding").map(drop)
 }

@@ -3,27 +3,27 @@
 use std::path::PathBuf;
 
 use anyhow::Result;
+use farqp_sim::link::Link;
 
 use super::gateway::{Gateway, Mode};
 use super::guests::{self, LANS};
 use super::host::Host;
-use super::link::Link;
 use super::netem::Netem;
-use super::site::{JUMBO_MTU, Place, Site};
+use super::site::Site;
 use crate::paths;
 
 #[derive(Clone, Debug)]
 pub struct Setup {
     pub mode: Mode,
     pub links: Vec<Link>,
-    pub lan_mtu: u32,
+    pub lan_mtu: usize,
 }
 
 impl Setup {
     /// Plain routing gets jumbo frames on the WAN, without which it could not carry a RoCE MTU of 4096.
     pub fn new(mode: Mode, link: Link) -> Self {
-        let mtu = if mode == Mode::Plain { JUMBO_MTU } else { link.mtu };
-        Self { mode, links: vec![Link { mtu, ..link }], lan_mtu: JUMBO_MTU }
+        let mtu = if mode == Mode::Plain { Link::JUMBO_MTU } else { link.mtu };
+        Self { mode, links: vec![Link { mtu, ..link }], lan_mtu: Link::JUMBO_MTU }
     }
 }
 
@@ -43,14 +43,14 @@ impl Testbed {
     pub fn new(name: &str, setup: &Setup) -> Result<Self> {
         guests::get()?;
         let logs = paths::fresh_logs(name)?;
-        let places = Place::new_pair();
-        let sites = [Site::new(places[0])?, Site::new(places[1])?];
+        let sites = Site::new_pair()?;
         for (site, bridge) in sites.iter().zip(LANS) {
             site.plug("lan0", bridge)?;
             site.configure_lan(setup.lan_mtu)?;
         }
         let wan = Netem::new(&sites, &setup.links)?;
-        let (a, b) = (Host::new(places[0], 2, setup.lan_mtu)?, Host::new(places[1], 2, setup.lan_mtu)?);
+        let (a, b) =
+            (Host::new(sites[0].place, 2, setup.lan_mtu)?, Host::new(sites[1].place, 2, setup.lan_mtu)?);
         let gateways = Gateway::join(&sites, setup.mode, setup.links.len(), "", &logs)?;
         Ok(Self { setup: setup.clone(), logs, gateways, a, b, wan, sites })
     }

@@ -3,7 +3,7 @@
 use anyhow::{Result, ensure};
 use libtest_mimic::Trial;
 
-use super::{ORDINARY, row};
+use super::{ordinary, row};
 use crate::programs::perftest;
 use crate::programs::verify::Verify;
 use crate::rig::gateway::Mode;
@@ -62,7 +62,7 @@ const PROGRAMS: &[Program] = &[
 ];
 
 pub fn rows(mode: Mode) -> Vec<Trial> {
-    let setup = || Setup::new(mode, ORDINARY);
+    let setup = || Setup::new(mode, ordinary());
     let mut rows = vec![
         row("applications::qperf", setup(), qperf),
         row("applications::tcp_and_ping_beside_rdma", setup(), tcp_and_ping),

@@ -7,7 +7,7 @@ use anyhow::{Result, ensure};
 use farqp_verify::Outcome::{self, Failed, Intact, Lost, Unchecked};
 use libtest_mimic::Trial;
 
-use super::{ORDINARY, row};
+use super::{ordinary, row};
 use crate::node::wait_for;
 use crate::programs::verify::Verify;
 use crate::rig::filter::Filter;
@@ -34,7 +34,7 @@ const IMPATIENT: &str = "--timeout 16";
 
 pub fn rows(mode: Mode) -> Vec<Trial> {
     let with_recovery = |(name, fault): (&str, Fault)| {
-        row(&format!("faults::{name}"), Setup::new(mode, ORDINARY), move |bed| {
+        row(&format!("faults::{name}"), Setup::new(mode, ordinary()), move |bed| {
             fault(bed)?;
             Verify::start(&bed.a, &bed.b, "--count 20")?.intact().map(drop)
         })

@@ -1,6 +1,7 @@
 //! Every verb across a long link that loses one packet in twenty.
 
 use anyhow::{Result, ensure};
+use farqp_sim::link::Link;
 use libtest_mimic::Trial;
 
 use super::row;
@@ -8,11 +9,10 @@ use crate::programs::perftest;
 use crate::programs::verify::Verify;
 use crate::rig::gateway::Mode;
 use crate::rig::host::new_port;
-use crate::rig::link::Link;
 use crate::rig::testbed::{Setup, Testbed};
 
 pub fn rows(mode: Mode) -> Vec<Trial> {
-    let setup = || Setup::new(mode, Link::new(100, 100).loss(5.0));
+    let setup = || Setup::new(mode, Link::rtt_ms(100).mbps(100).loss(0.05));
     let mut rows = vec![row("lossy::rping", setup(), |bed| rping(bed, &bed.b.address))];
     for (verb, count) in [("write", 100), ("send", 100), ("read", 100), ("atomic", 300)] {
         for (suffix, options) in [("", ""), ("_cm", "-R")] {

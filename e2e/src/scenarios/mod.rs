@@ -2,6 +2,7 @@
 
 mod applications;
 mod faults;
+mod interop;
 mod lossy;
 mod networks;
 mod storage;
@@ -11,16 +12,14 @@ use std::process::ExitCode;
 use std::time::Instant;
 
 use anyhow::{Context, Result, ensure};
+use farqp_sim::link::Link;
 use libtest_mimic::{Arguments, Trial};
 
 use crate::rig::gateway::{Gateway, Mode};
-use crate::rig::link::Link;
 use crate::rig::testbed::{Setup, Testbed};
 
 /// Scenarios mostly wait for round trips, so a few share two cores well.
 const AT_ONCE: usize = 4;
-/// What applications and faults are tried on.
-const ORDINARY: Link = Link::new(100, 50).loss(2.0);
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -35,9 +34,18 @@ pub fn run(Args { plain, mut arguments }: Args) -> ExitCode {
     arguments.test_threads.get_or_insert(AT_ONCE);
     let modes: &[Mode] = if plain { &[Mode::Plain] } else { &[Mode::Exact, Mode::Early] };
     let groups = [lossy::rows, wan::rows, applications::rows, storage::rows, networks::rows, faults::rows];
-    let trials = groups.iter().flat_map(|rows| modes.iter().flat_map(|&mode| rows(mode))).collect();
+    let trials = groups
+        .iter()
+        .flat_map(|rows| modes.iter().flat_map(|&mode| rows(mode)))
+        .chain(interop::rows())
+        .collect();
     let conclusion = libtest_mimic::run(&arguments, trials);
     if conclusion.num_passed == 0 && !arguments.list { ExitCode::FAILURE } else { conclusion.exit_code() }
+}
+
+/// What applications and faults are tried on.
+fn ordinary() -> Link {
+    Link::rtt_ms(50).mbps(100).loss(0.02)
 }
 
 /// A scenario on a testbed of its own. Its name ends in the mode.
@@ -46,7 +54,7 @@ fn row(name: &str, setup: Setup, check: impl FnOnce(&mut Testbed) -> Result<()> 
     trial(&name.clone(), move || {
         let mut bed = Testbed::new(&name, &setup)?;
         check(&mut bed).with_context(|| format!("the logs are in {}", bed.logs.display()))?;
-        let lossy = setup.links.iter().any(|link| link.loss_percent > 0.0);
+        let lossy = setup.links.iter().any(|link| link.loss > 0.0);
         ensure!(!lossy || bed.wan.dropped()? > 0, "netem lost nothing, so this proves nothing");
         bed.gateways.iter().try_for_each(Gateway::stop)
     })

@@ -3,14 +3,14 @@
 use anyhow::Result;
 use libtest_mimic::Trial;
 
-use super::{ORDINARY, lossy, row};
+use super::{lossy, ordinary, row};
 use crate::programs::verify::{End, Verify};
 use crate::rig::gateway::Mode;
 use crate::rig::host::Host;
 use crate::rig::testbed::{Setup, Testbed};
 
 pub fn rows(mode: Mode) -> Vec<Trial> {
-    let setup = || Setup::new(mode, ORDINARY);
+    let setup = || Setup::new(mode, ordinary());
     let at_mtu = |roce_mtu: u32, lan_mtu| {
         row(&format!("networks::roce_mtu_{roce_mtu}"), Setup { lan_mtu, ..setup() }, move |bed| {
             let verify = Verify::start(&bed.a, &bed.b, "")?;

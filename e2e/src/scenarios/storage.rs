@@ -5,7 +5,7 @@ use std::sync::{Mutex, PoisonError};
 use anyhow::{Result, ensure};
 use libtest_mimic::Trial;
 
-use super::{ORDINARY, row};
+use super::{ordinary, row};
 use crate::rig::gateway::Mode;
 use crate::rig::host::new_port;
 use crate::rig::testbed::{Setup, Testbed};
@@ -13,7 +13,7 @@ use crate::rig::testbed::{Setup, Testbed};
 const MEBIBYTES: u32 = 8;
 
 pub fn rows(mode: Mode) -> Vec<Trial> {
-    let setup = || Setup::new(mode, ORDINARY);
+    let setup = || Setup::new(mode, ordinary());
     vec![row("storage::nvme_over_fabrics", setup(), nvme), row("storage::nfs_over_rdma", setup(), nfs)]
 }
 

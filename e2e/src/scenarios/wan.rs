@@ -1,16 +1,16 @@
 //! Damage that starts on the WAN in mid-transfer, and that hosts must not notice.
 
 use anyhow::{Result, ensure};
+use farqp_sim::link::Link;
 use libtest_mimic::Trial;
 
 use super::row;
 use crate::programs::verify::Verify;
 use crate::rig::filter::Filter;
 use crate::rig::gateway::Mode;
-use crate::rig::link::Link;
 use crate::rig::testbed::{Setup, Testbed};
 
-const CLEAN: Link = Link::new(100, 50);
+const RTT_MS: u64 = 50;
 
 /// Netem's options, and a count that rises when they take effect.
 type Damage = (&'static str, &'static str, fn(&Testbed) -> Result<u64>);
@@ -24,7 +24,7 @@ const DAMAGE: [Damage; 4] = [
 ];
 
 pub fn rows(mode: Mode) -> Vec<Trial> {
-    let setup = || Setup::new(mode, CLEAN);
+    let setup = || Setup::new(mode, Link::rtt_ms(RTT_MS).mbps(100));
     let mut rows = Vec::new();
     for (name, options, evidence) in DAMAGE {
         rows.push(row(&format!("wan::{name}"), setup(), move |bed| {
@@ -37,7 +37,7 @@ pub fn rows(mode: Mode) -> Vec<Trial> {
         }));
     }
     for path in 0..2 {
-        let setup = Setup { links: vec![Link::new(60, 40), Link::new(40, 70)], ..setup() };
+        let setup = Setup { links: vec![Link::rtt_ms(40).mbps(60), Link::rtt_ms(70).mbps(40)], ..setup() };
         rows.push(row(&format!("wan::path_{path}_cut"), setup, move |bed| cut_path(bed, path)));
     }
     rows.push(row("wan::mtu_drops_to_1280", setup(), mtu_drop));
@@ -48,7 +48,7 @@ pub fn rows(mode: Mode) -> Vec<Trial> {
 fn overtaking_pings(bed: &Testbed) -> Result<u64> {
     let replies = bed.sites[0].node().run(&format!("ping -c 60 -l 60 {}", bed.sites[1].place.wan(0, 2)))?;
     let times = replies.split_whitespace().filter_map(|word| word.strip_prefix("time=")?.parse::<f64>().ok());
-    Ok(times.filter(|&ms| ms < 0.9 * CLEAN.rtt_ms as f64).count() as u64)
+    Ok(times.filter(|&ms| ms < 0.9 * RTT_MS as f64).count() as u64)
 }
 
 fn udp_checksum_errors(bed: &Testbed) -> Result<u64> {
