@@ -1,1 +1,5 @@
-fn main() {}
+//! The `farqp` program.
+
+fn main() -> std::process::ExitCode {
+    farqp::cli::main()
+}

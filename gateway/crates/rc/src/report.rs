@@ -6,6 +6,7 @@ use std::net::IpAddr;
 use enum_map::{Enum, EnumMap};
 use serde::Serialize;
 use strum::IntoStaticStr;
+use utoipa::ToSchema;
 
 use crate::Completion;
 
@@ -44,7 +45,8 @@ pub enum DropReason {
 }
 
 /// Totals since the start, then gauges. Bytes are RDMA payload unless they are called memory.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, ToSchema)]
+#[schema(as = RdmaStats)]
 pub struct Stats {
     /// Delivered to the remote site: confirmed WRITEs and SENDs, and READ data.
     pub goodput_tx_bytes: u64,
@@ -72,6 +74,7 @@ pub struct Stats {
     pub early_lost_bytes: u64,
     /// Flows in `early` that were open when this gateway last died.
     pub early_flows_interrupted: u64,
+    #[schema(value_type = HashMap<String, u64>)]
     pub drops: EnumMap<DropReason, u64>,
 
     /// Flows whose requester is local.
@@ -86,11 +89,13 @@ pub struct Stats {
 }
 
 /// Names a flow. QPNs are plain numbers here, as `rdma res show qp` prints them.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, ToSchema)]
 pub struct FlowName {
+    #[schema(value_type = String)]
     pub requester: IpAddr,
     /// `None` until the flow is paired.
     pub requester_qpn: Option<u32>,
+    #[schema(value_type = String)]
     pub responder: IpAddr,
     pub responder_qpn: u32,
 }
@@ -158,7 +163,7 @@ impl fmt::Display for Event {
 }
 
 /// This gateway's part in a flow.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, IntoStaticStr)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, IntoStaticStr, ToSchema)]
 #[serde(rename_all = "snake_case")]
 #[strum(serialize_all = "snake_case")]
 pub enum Role {
@@ -168,7 +173,7 @@ pub enum Role {
     Far,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, IntoStaticStr)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, IntoStaticStr, ToSchema)]
 #[serde(rename_all = "snake_case")]
 #[strum(serialize_all = "snake_case")]
 pub enum FlowState {
@@ -181,7 +186,7 @@ pub enum FlowState {
 }
 
 /// What keeps a flow from going faster now.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, IntoStaticStr)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, IntoStaticStr, ToSchema)]
 #[serde(rename_all = "snake_case")]
 #[strum(serialize_all = "snake_case")]
 pub enum Limit {
@@ -201,7 +206,7 @@ pub enum Limit {
     Barrier,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, ToSchema)]
 pub struct FlowSnapshot {
     #[serde(flatten)]
     pub name: FlowName,
@@ -216,7 +221,8 @@ pub struct FlowSnapshot {
     pub response_dscp: Option<u8>,
     /// The RoCE MTU, once a packet has shown it.
     pub mtu: Option<u32>,
-    /// Only the near side sees enough to say.
+    /// Only the near side sees enough to say. The gateway refines it before showing it.
+    #[serde(skip)]
     pub limit: Option<Limit>,
     /// Over the last second or so.
     pub goodput_bps: u64,

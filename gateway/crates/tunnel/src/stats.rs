@@ -5,6 +5,7 @@ use std::net::SocketAddr;
 use enum_map::{Enum, EnumMap};
 use serde::Serialize;
 use strum::IntoStaticStr;
+use utoipa::ToSchema;
 
 /// Why a datagram from the WAN, or a relayed packet for it, was dropped.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Enum, IntoStaticStr, Serialize)]
@@ -25,7 +26,7 @@ pub enum DropReason {
 }
 
 /// Bytes sent, IP headers included, by what they were for.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, ToSchema)]
 pub struct WireBytes {
     /// Messages, the first time they were sent.
     pub payload: u64,
@@ -52,7 +53,7 @@ impl std::ops::AddAssign for WireBytes {
 }
 
 /// Datagrams sent whose fate is known.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, ToSchema)]
 pub struct DatagramCounts {
     pub arrived: u64,
     pub lost: u64,
@@ -70,7 +71,7 @@ impl std::ops::AddAssign for DatagramCounts {
     }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, IntoStaticStr, Serialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, IntoStaticStr, Serialize, ToSchema)]
 #[serde(rename_all = "snake_case")]
 #[strum(serialize_all = "snake_case")]
 pub enum PathState {
@@ -83,7 +84,7 @@ pub enum PathState {
 }
 
 /// What sets a path's window now.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, IntoStaticStr, Serialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, IntoStaticStr, Serialize, ToSchema)]
 #[serde(rename_all = "snake_case")]
 #[strum(serialize_all = "snake_case")]
 pub enum CongestionState {
@@ -99,10 +100,12 @@ pub enum CongestionState {
     Testing,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, ToSchema)]
 pub struct PathStats {
+    #[schema(value_type = String)]
     pub local: SocketAddr,
     /// Where the peer is now.
+    #[schema(value_type = Option<String>)]
     pub remote: Option<SocketAddr>,
     pub state: PathState,
     pub congestion: CongestionState,
@@ -127,14 +130,15 @@ pub struct PathStats {
     pub datagrams: DatagramCounts,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, ToSchema)]
 pub struct ClassStats {
     pub name: String,
     pub sent_bytes: u64,
     pub queued_bytes: u64,
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Serialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, ToSchema)]
+#[schema(as = TunnelStats)]
 pub struct Stats {
     pub up: bool,
     /// Of the best path.
@@ -153,6 +157,7 @@ pub struct Stats {
     pub session_age_secs: Option<f64>,
     pub outbound_streams: usize,
     pub inbound_streams: usize,
+    #[schema(value_type = HashMap<String, u64>)]
     pub drops: EnumMap<DropReason, u64>,
     pub paths: Vec<PathStats>,
     pub classes: Vec<ClassStats>,

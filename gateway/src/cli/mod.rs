@@ -1,0 +1,71 @@
+//! The command line.
+
+mod check;
+mod client;
+mod run;
+mod status;
+mod table;
+
+use std::io::{self, Write};
+use std::path::{Path, PathBuf};
+use std::process::ExitCode;
+
+use clap::{Parser, Subcommand};
+
+use crate::keys::PrivateKey;
+
+#[derive(Parser)]
+#[command(name = "farqp", version, about = "Carries RDMA between data centers")]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Write a private key, and print the public key to give to other sites
+    Keygen {
+        /// The file to create; an existing one is never overwritten
+        #[arg(long, value_name = "FILE")]
+        out: PathBuf,
+    },
+    /// Check a config and its key, and print what they amount to
+    Check(check::Args),
+    /// Run the gateway; SIGHUP reloads its config, SIGTERM stops it
+    Run(run::Args),
+    /// Show each tunnel and path; exits with 3 if a tunnel is down
+    Status(status::Args),
+    /// Remove the rules and routes that keep remote prefixes closed after the gateway has stopped
+    RemoveRoutes,
+}
+
+/// Exits with 1 after an error, and with 2 after wrong arguments.
+pub fn main() -> ExitCode {
+    let outcome = match Cli::parse().command {
+        Command::Keygen { out } => keygen(&out),
+        Command::Check(args) => check::main(&args),
+        Command::Run(args) => block_on(run::main(args)),
+        Command::Status(args) => status::main(&args),
+        Command::RemoveRoutes => block_on(run::remove_routes()),
+    };
+    outcome.unwrap_or_else(|error| {
+        // A reader such as `head` that has seen enough is no error of ours.
+        if error.downcast_ref::<io::Error>().is_some_and(|error| error.kind() == io::ErrorKind::BrokenPipe) {
+            return ExitCode::SUCCESS;
+        }
+        eprintln!("{error:#}");
+        ExitCode::FAILURE
+    })
+}
+
+fn keygen(out: &Path) -> anyhow::Result<ExitCode> {
+    let key = PrivateKey::generate();
+    key.save(out)?;
+    writeln!(io::stdout(), "{}", key.public())?;
+    Ok(ExitCode::SUCCESS)
+}
+
+/// One thread is enough for handshakes and the API. Packets have a thread of their own.
+fn block_on<T>(work: impl Future<Output = anyhow::Result<T>>) -> anyhow::Result<T> {
+    tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(work)
+}

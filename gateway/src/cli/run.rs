@@ -1,0 +1,68 @@
+//! `farqp run`: the gateway as a process, with its logs and signals.
+
+use std::io::{self, IsTerminal};
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use anyhow::{Context, bail};
+use tokio::signal::unix::{SignalKind, signal};
+use tracing::level_filters::LevelFilter;
+use tracing_subscriber::EnvFilter;
+
+use crate::api::Server;
+use crate::config::ConfigFile;
+use crate::{Gateway, LanAccess, supervisor};
+
+#[derive(clap::Args)]
+pub struct Args {
+    #[arg(long, value_name = "FILE")]
+    config: PathBuf,
+    /// Write each log line as JSON; RUST_LOG sets the level
+    #[arg(long)]
+    log_json: bool,
+}
+
+pub async fn main(args: Args) -> anyhow::Result<ExitCode> {
+    let mut terminate = signal(SignalKind::terminate())?;
+    let mut interrupt = signal(SignalKind::interrupt())?;
+    let mut hangup = signal(SignalKind::hangup())?;
+    start_logging(LevelFilter::INFO, args.log_json);
+
+    // Whatever can fail comes before the first route is touched.
+    let file = ConfigFile::load(&args.config)?;
+    let lan = LanAccess::kernel().await?;
+    let server = Server::bind(&file).await?;
+    let gateway = Gateway::start_with(file, lan).await?;
+    tracing::info!("the API is at {}", server.url());
+    tokio::spawn(server.serve(gateway.clone(), axum::Router::new()));
+
+    loop {
+        tokio::select! {
+            _ = terminate.recv() => break,
+            _ = interrupt.recv() => break,
+            _ = hangup.recv() => gateway.reload().await,
+            () = gateway.ended() => bail!("the data path has stopped"),
+        }
+    }
+    gateway.stop().await?;
+    Ok(ExitCode::SUCCESS)
+}
+
+pub fn start_logging(level: LevelFilter, json: bool) {
+    // Libraries log errors only: netlink-packet-route warns of every attribute that is newer than it is.
+    let filter =
+        EnvFilter::try_from_default_env().unwrap_or_else(|_| EnvFilter::new(format!("error,farqp={level}")));
+    let logs = tracing_subscriber::fmt().with_env_filter(filter).with_target(false).with_writer(io::stderr);
+    if json {
+        logs.json().flatten_event(true).init();
+    } else {
+        logs.with_ansi(io::stderr().is_terminal()).init();
+    }
+}
+
+pub async fn remove_routes() -> anyhow::Result<ExitCode> {
+    // Holding the device shows that no gateway is running, which would only put them back.
+    let (_device, routing) = supervisor::claim_machine().await?;
+    routing.remove().await.context("can't remove the routes")?;
+    Ok(ExitCode::SUCCESS)
+}

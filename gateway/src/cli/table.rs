@@ -1,0 +1,56 @@
+//! Shows the API's JSON values to a person.
+
+use comfy_table::Table;
+use serde_json::Value;
+
+/// Without borders, so that each row is a line that `grep` can find.
+pub fn table(header: &[&str]) -> Table {
+    let mut table = Table::new();
+    table.load_style(comfy_table::presets::NOTHING).set_header(header);
+    table.column_iter_mut().for_each(|column| _ = column.set_padding((0, 2)));
+    table
+}
+
+pub fn items(list: &Value) -> &[Value] {
+    list.as_array().map_or(&[], Vec::as_slice)
+}
+
+/// Keeps text from moving the terminal's cursor, or from passing for a line of ours.
+pub fn printable(text: &str) -> String {
+    let shown = |c: char| if c.is_control() { c.escape_default().to_string() } else { c.to_string() };
+    text.chars().map(shown).collect()
+}
+
+pub fn text(value: &Value) -> String {
+    match value {
+        Value::String(text) => printable(text),
+        Value::Null => "-".into(),
+        other => other.to_string(),
+    }
+}
+
+fn number(value: &Value, show: impl Fn(f64) -> String) -> String {
+    value.as_f64().map_or("-".into(), show)
+}
+
+pub fn rate(bps: &Value) -> String {
+    number(bps, |bps| match bps {
+        1e9.. => format!("{:.2} Gb/s", bps / 1e9),
+        1e6.. => format!("{:.1} Mb/s", bps / 1e6),
+        _ => format!("{:.0} kb/s", bps / 1e3),
+    })
+}
+
+pub fn milliseconds(ms: &Value) -> String {
+    number(ms, |ms| format!("{ms:.1} ms"))
+}
+
+pub fn percent(fraction: &Value) -> String {
+    number(fraction, |fraction| format!("{:.2}%", 100.0 * fraction))
+}
+
+pub fn age(secs: &Value) -> String {
+    number(secs, |secs| {
+        if secs < 120.0 { format!("{secs:.0} s ago") } else { format!("{:.0} min ago", secs / 60.0) }
+    })
+}

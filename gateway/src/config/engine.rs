@@ -1,0 +1,85 @@
+//! Turns a tunnel's config into what the engine is told.
+
+use farqp_engine::tunnel::{self, ClassConfig, PathConfig};
+use farqp_engine::{TunnelConfig, TunnelId, rc};
+
+use super::{Class, Completion, Fec, Path, Rule, Tunnel, networks};
+use crate::control;
+use crate::keys::PublicKey;
+
+impl Tunnel {
+    pub fn for_engine(&self, id: TunnelId, own_key: PublicKey) -> TunnelConfig {
+        let rc = self.for_terminator();
+        let tunnel = tunnel::Config {
+            side: control::side(own_key, self.peer_key),
+            control_key: own_key.control_key(self.peer_key),
+            paths: self.paths.iter().map(Into::into).collect(),
+            classes: self.classes.iter().map(Into::into).collect(),
+            fec: match self.fec {
+                Fec::Auto => tunnel::Fec::Auto,
+                Fec::Off => tunnel::Fec::Off,
+            },
+            memory_limit: rc.memory_limit,
+        };
+        TunnelConfig { id, remote_prefixes: networks(&self.remote_prefixes), tunnel, rc }
+    }
+
+    /// With the default of each limit that is not written.
+    pub fn for_terminator(&self) -> rc::Config {
+        let (limits, defaults) = (&self.limits, rc::Config::default());
+        rc::Config {
+            completion: self.completion.into(),
+            rules: self.rules.iter().map(Into::into).collect(),
+            memory_limit: limits.memory.map_or(defaults.memory_limit, |size| size.0 as usize),
+            max_flows: limits.flows.map_or(defaults.max_flows, |count| count as usize),
+            max_unpaired_flows: limits
+                .unpaired_flows
+                .map_or(defaults.max_unpaired_flows, |count| count as usize),
+        }
+    }
+}
+
+impl From<&Path> for PathConfig {
+    fn from(path: &Path) -> Self {
+        let defaults = Self::new(path.local.0, path.remote.map(|remote| remote.0));
+        Self {
+            rate_bps: path.rate.map(|rate| rate.0),
+            source_ports: path.source_ports.unwrap_or(defaults.source_ports),
+            backup: path.backup,
+            ..defaults
+        }
+    }
+}
+
+impl From<&Class> for ClassConfig {
+    fn from(class: &Class) -> Self {
+        let defaults = Self::new(class.name.as_str(), &class.dscp);
+        Self {
+            weight: class.weight.unwrap_or(defaults.weight),
+            priority: class.priority,
+            reserved_bps: class.reserved_rate.map(|rate| rate.0),
+            duplicate: class.duplicate,
+            ..defaults
+        }
+    }
+}
+
+impl From<&Rule> for rc::Rule {
+    fn from(rule: &Rule) -> Self {
+        Self {
+            completion: rule.completion.into(),
+            hosts: networks(&rule.hosts),
+            ports: rule.ports.iter().map(|&port| port..=port).collect(),
+            dscps: rule.dscp.clone(),
+        }
+    }
+}
+
+impl From<Completion> for rc::Completion {
+    fn from(completion: Completion) -> Self {
+        match completion {
+            Completion::Exact => Self::Exact,
+            Completion::Early => Self::Early,
+        }
+    }
+}

@@ -1,0 +1,13 @@
+//! A WAN RDMA gateway: its config, control connection, worker, API and command line.
+
+pub mod api;
+pub mod cli;
+pub mod config;
+mod control;
+mod files;
+pub mod keys;
+mod supervisor;
+pub mod telemetry;
+mod worker;
+
+pub use supervisor::{Gateway, LanAccess};

@@ -1,0 +1,102 @@
+//! Takes from the machine what a config needs, and explains what stands in the way.
+
+use std::io::{self, ErrorKind};
+use std::net::SocketAddr;
+use std::sync::Once;
+
+use anyhow::{Context, anyhow};
+use farqp_io::{LanPort, LanView, Routing, SOCKET_BUFFER_BYTES, TUN_NAME, WanSocket};
+
+use crate::config::{Config, Field, Problem, with_fields};
+
+pub async fn claim_machine() -> anyhow::Result<(LanPort, Routing)> {
+    let port = LanPort::tun().map_err(|error| match error.kind() {
+        ErrorKind::PermissionDenied => anyhow!(
+            "not allowed to create the device {TUN_NAME}; run as root, or with CAP_NET_ADMIN and access to \
+             /dev/net/tun (`farqp demo` needs neither)"
+        ),
+        ErrorKind::NotFound => anyhow!(
+            "/dev/net/tun is missing; run `modprobe tun`, or give a container `--device /dev/net/tun`"
+        ),
+        ErrorKind::ResourceBusy => anyhow!(
+            "the device {TUN_NAME} exists, so another gateway runs here; stop it, or add this tunnel to its config"
+        ),
+        _ => anyhow!("can't create the device {TUN_NAME}: {error}"),
+    })?;
+    let routing = Routing::connect().context("can't open a netlink socket")?;
+    routing.raise_tun().await.with_context(|| format!("can't bring {TUN_NAME} up"))?;
+    Ok((port, routing))
+}
+
+/// Refuses a config whose routes would lead nowhere, or cut the machine off from its own networks.
+pub async fn check(routing: &Routing, config: &Config) -> Result<(), Problem> {
+    let (field, lan) = (Field::top("lan").key("interface"), &config.lan.interface);
+    let unreadable = |error| field.problem(format!("can't ask the kernel about it: {error}"));
+    let mut names = routing.interface_names().await.map_err(unreadable)?;
+    names.retain(|name| name != TUN_NAME && name != "lo");
+    if !names.contains(lan) {
+        return Err(field.problem(format!("{lan:?} is not a network interface here; write one of {names:?}")));
+    }
+    check_remote_prefixes(config, &routing.view(lan).await.map_err(unreadable)?)
+}
+
+fn check_remote_prefixes(config: &Config, view: &LanView) -> Result<(), Problem> {
+    for (field, tunnel) in config.tunnels_with_fields() {
+        for (field, prefix) in with_fields(&field, "remote_prefixes", &tunnel.remote_prefixes) {
+            if let Some(own) = view.own_addresses.iter().find(|&&own| prefix.overlaps(own)) {
+                return Err(field.problem(format!(
+                    "{prefix} holds {}, an address of this machine; write only the other site's networks",
+                    own.addr()
+                )));
+            }
+        }
+    }
+    Ok(())
+}
+
+/// A socket for each local address of `config` that is not among `bound`.
+pub fn bind_paths(config: &Config, bound: &[SocketAddr]) -> Result<Vec<(SocketAddr, WanSocket)>, Problem> {
+    let mut added: Vec<(SocketAddr, WanSocket)> = Vec::new();
+    for (field, tunnel) in config.tunnels_with_fields() {
+        for (field, path) in with_fields(&field, "path", &tunnel.paths) {
+            let local = path.local.0;
+            if !bound.contains(&local) && added.iter().all(|(known, _)| *known != local) {
+                let explain = |error| field.key("local").problem(explain_bind("UDP", local, &error));
+                let socket = WanSocket::bind(local).map_err(explain)?;
+                warn_of_small_buffers(&socket);
+                added.push((local, socket));
+            }
+        }
+    }
+    Ok(added)
+}
+
+pub fn explain_bind(protocol: &str, address: SocketAddr, error: &io::Error) -> String {
+    let (ip, port) = (address.ip(), address.port());
+    match error.kind() {
+        ErrorKind::AddrInUse => format!(
+            "{protocol} port {port} on {ip} is in use; stop what `ss -lnp sport = {port}` shows, or write another port"
+        ),
+        ErrorKind::AddrNotAvailable => {
+            format!("{ip} is not an address of this machine; write one that `ip address` lists")
+        }
+        ErrorKind::PermissionDenied => {
+            format!("{protocol} port {port} needs privilege; write one above 1023")
+        }
+        _ => format!("can't listen on {address}: {error}"),
+    }
+}
+
+fn warn_of_small_buffers(socket: &WanSocket) {
+    static WARNED: Once = Once::new();
+    if let Some(granted) = socket.receive_buffer_bytes().ok().filter(|&bytes| bytes < SOCKET_BUFFER_BYTES / 4)
+    {
+        WARNED.call_once(|| {
+            tracing::warn!(
+                "socket buffers are capped at {} KiB, which drops bursts; on the host, run \
+                 `sysctl -w net.core.rmem_max={SOCKET_BUFFER_BYTES} net.core.wmem_max={SOCKET_BUFFER_BYTES}`",
+                granted >> 10
+            );
+        });
+    }
+}

@@ -1,0 +1,130 @@
+//! One running gateway: its worker, its peers and its routes, kept in step with its config.
+
+mod change;
+mod duties;
+mod machine;
+mod observe;
+mod risk;
+mod running;
+
+use std::path::Path;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use farqp_io::{LanPort, Routing, RoutingChanges};
+use tokio::sync::{Mutex, watch};
+use tokio::task::JoinSet;
+
+use crate::config::ConfigFile;
+use crate::telemetry::{Event, FlowStatus, Journal, Point, Severity, Status};
+use crate::worker::{Command, Stopped, Worker};
+pub use change::{Change, ChangeReport, Refusal};
+pub use machine::{claim_machine, explain_bind};
+use running::Running;
+
+/// How long a stop waits for data that was completed early to be placed. Docker kills after 10 s.
+const DRAIN_TIMEOUT: Duration = Duration::from_secs(8);
+const DRAIN_POLL: Duration = Duration::from_millis(20);
+
+pub enum LanAccess {
+    /// Through a TUN device and the kernel's routing.
+    Kernel(LanPort, Routing),
+    /// Through this port, touching nothing on the machine. The config must list `lan.prefixes`.
+    Port(LanPort),
+}
+
+impl LanAccess {
+    /// Needs `CAP_NET_ADMIN`, and fails if another gateway runs in this network namespace.
+    pub async fn kernel() -> anyhow::Result<Self> {
+        claim_machine().await.map(|(port, routing)| Self::Kernel(port, routing))
+    }
+}
+
+/// A cheap handle. The gateway runs until [`Gateway::stop`].
+#[derive(Clone)]
+pub struct Gateway(Arc<Shared>);
+
+struct Shared {
+    /// Held for a whole change, so that changes happen one at a time.
+    running: Mutex<Running>,
+    /// As it was at the start. `[api]` and the file paths never change.
+    first_config: ConfigFile,
+    worker: Worker,
+    journal: Arc<Journal>,
+    status: watch::Sender<Arc<Status>>,
+    duties: Mutex<JoinSet<()>>,
+}
+
+impl Gateway {
+    /// Needs a tokio runtime. An error names the config's line where there is one to blame.
+    pub async fn start(config_path: &Path, lan: LanAccess) -> anyhow::Result<Self> {
+        Self::start_with(ConfigFile::load(config_path)?, lan).await
+    }
+
+    pub async fn start_with(file: ConfigFile, lan: LanAccess) -> anyhow::Result<Self> {
+        let key = file.load_key()?;
+        let (port, routing) = match lan {
+            LanAccess::Kernel(port, routing) => (port, Some(routing)),
+            LanAccess::Port(port) => (port, None),
+        };
+        let route_changes = routing.is_some().then(RoutingChanges::subscribe).transpose()?;
+        let (worker, events) = Worker::spawn(port)?;
+        let mut running = Running::start(file.clone(), key, routing, worker.clone()).await?;
+
+        let status = watch::Sender::new(running.sample().await?);
+        let journal = running.journal.clone();
+        let (running, duties) = (Mutex::new(running), Mutex::default());
+        let gateway = Self(Arc::new(Shared { running, first_config: file, worker, journal, status, duties }));
+        *gateway.0.duties.lock().await = duties::start(&gateway, events, route_changes);
+        Ok(gateway)
+    }
+
+    /// At most a quarter of a second old.
+    pub fn status(&self) -> Arc<Status> {
+        self.0.status.borrow().clone()
+    }
+
+    pub fn journal(&self) -> &Journal {
+        &self.0.journal
+    }
+
+    pub fn first_config(&self) -> &ConfigFile {
+        &self.0.first_config
+    }
+
+    /// One point a second for the last `seconds`, or `None` if there is no such tunnel.
+    pub async fn history(&self, tunnel: &str, seconds: usize) -> Option<Vec<Point>> {
+        self.0.running.lock().await.history(tunnel, seconds)
+    }
+
+    /// At most a second old, so that many readers cost the worker no more than one.
+    pub async fn flows(&self) -> Result<Arc<[FlowStatus]>, Stopped> {
+        self.0.running.lock().await.flows().await
+    }
+
+    /// Returns only if the data path ends, which before a stop means that it failed.
+    pub async fn ended(&self) {
+        self.0.worker.stopped().await;
+    }
+
+    /// Stops completing early, waits for what was so completed to be placed, and closes the ports.
+    pub async fn stop(&self) -> anyhow::Result<()> {
+        self.0.running.lock().await.begin_draining().await?;
+        let deadline = Instant::now() + DRAIN_TIMEOUT;
+        while Instant::now() < deadline && self.refresh().await?.bytes_at_risk() > 0 {
+            tokio::time::sleep(DRAIN_POLL).await;
+        }
+        self.0.running.lock().await.finish().await?;
+        self.0.worker.send(Command::Stop).await?;
+        self.ended().await;
+        self.0.duties.lock().await.shutdown().await;
+        self.journal().record(Event::new(Severity::Info, "stopped", "stopped"));
+        Ok(())
+    }
+
+    async fn refresh(&self) -> Result<Arc<Status>, Stopped> {
+        let status = self.0.running.lock().await.sample().await?;
+        self.0.status.send_replace(status.clone());
+        Ok(status)
+    }
+}
