@@ -10,6 +10,7 @@ mod rule;
 
 use std::io;
 use std::pin::Pin;
+use std::time::Duration;
 
 use futures_util::{FutureExt, Stream, StreamExt, TryStreamExt};
 use ipnet::IpNet;
@@ -35,6 +36,8 @@ const LAN_TABLE: u32 = 4793;
 const TUN_MTU: u32 = 65_535;
 /// A 13 ms stall of the worker at 10 Gb/s and RoCE MTU 4096. Past it the kernel drops and hosts resend.
 const TUN_QUEUE_PACKETS: u32 = 4096;
+/// rtnetlink can't decode the notices of changed sysctls, so those are looked at this often.
+const SYSCTL_POLL: Duration = Duration::from_secs(5);
 
 /// What the kernel says about the LAN at the moment.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -56,15 +59,15 @@ impl RoutingChanges {
     /// Needs a tokio runtime.
     pub fn subscribe() -> io::Result<Self> {
         use MulticastGroup::*;
-        let groups = [Link, Ipv4Route, Ipv6Route, Ipv4Rule, Ipv6Rule, Ipv4Netconf, Ipv6Netconf];
+        let groups = [Link, Ipv4Route, Ipv6Route, Ipv4Rule, Ipv6Rule];
         let (connection, _, messages) = rtnetlink::new_multicast_connection(&groups)?;
         tokio::spawn(connection);
         Ok(Self(Box::pin(messages.map(drop).chain(futures_util::stream::pending()))))
     }
 
-    /// Waits for a change, and takes with it all that are already known.
+    /// Waits until something may have changed, and takes with it all that is already known.
     pub async fn changed(&mut self) {
-        self.0.next().await;
+        let _ = tokio::time::timeout(SYSCTL_POLL, self.0.next()).await;
         while self.0.next().now_or_never().is_some() {}
     }
 }
