@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use farqp_base::Buffer;
-use farqp_wire::roce::{CmEnd, CmKind, CmMessage, CmRequest, Envelope, Psn, Qpn};
+use farqp_wire::roce::{CmEnd, CmKind, CmMessage, CmRequest, Envelope, Mtu, Psn, Qpn};
 
 use super::flow::{Flow, Phase, Qp};
 use super::{HostId, Sim};
@@ -176,6 +176,15 @@ impl Sim {
     /// Destroyed, with any disconnect request answered or given up.
     pub fn is_closed(&self, qp: Qp) -> bool {
         matches!(self.flows[qp.0].phase, Phase::Destroyed(_))
+    }
+
+    /// Neither failed nor destroyed.
+    pub fn is_alive(&self, qp: Qp) -> bool {
+        self.flows[qp.0].ended_at.is_none()
+    }
+
+    pub fn mtu(&self, qp: Qp) -> Mtu {
+        self.flows[qp.0].mtu
     }
 
     pub fn qpn(&self, qp: Qp) -> Qpn {

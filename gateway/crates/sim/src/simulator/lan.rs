@@ -102,6 +102,14 @@ impl Sim {
         self.hosts[host.0].address
     }
 
+    pub fn site_of(&self, host: HostId) -> Site {
+        self.hosts[host.0].site
+    }
+
+    pub fn profile(&self, host: HostId) -> Profile {
+        *self.hosts[host.0].host.profile()
+    }
+
     /// Changes both directions of a host's link, and the rate that the host sends at.
     pub fn set_lan(&mut self, host: HostId, link: Link) {
         let machine = &mut self.hosts[host.0];

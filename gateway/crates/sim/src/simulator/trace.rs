@@ -5,7 +5,16 @@ use std::fmt::Arguments;
 use farqp_base::Instant;
 use farqp_wire::roce::{CmMessage, RocePacket};
 
-use super::{Direction, HostId};
+use super::{Direction, HostId, Sim};
+
+impl Sim {
+    /// Adds a test's own line to the trace.
+    pub fn trace(&self, text: Arguments) {
+        if self.is_tracing {
+            line(self.now, text);
+        }
+    }
+}
 
 pub(super) fn line(now: Instant, text: Arguments) {
     eprintln!("{:11.6} {text}", now.as_secs_f64());

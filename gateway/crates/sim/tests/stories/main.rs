@@ -1,3 +1,4 @@
 //! Every simulated story, in one binary so that it is linked once.
 
 mod plain;
+mod random;
