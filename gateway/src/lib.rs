@@ -4,6 +4,7 @@ pub mod api;
 pub mod cli;
 pub mod config;
 mod control;
+mod demo;
 mod files;
 pub mod keys;
 mod supervisor;

@@ -12,6 +12,7 @@ use std::process::ExitCode;
 
 use clap::{Parser, Subcommand};
 
+use crate::demo;
 use crate::keys::PrivateKey;
 
 #[derive(Parser)]
@@ -23,6 +24,8 @@ struct Cli {
 
 #[derive(Subcommand)]
 enum Command {
+    /// See two gateways carry RDMA over an emulated lossy WAN; needs no root and no hardware
+    Demo(demo::Args),
     /// Write a private key, and print the public key to give to other sites
     Keygen {
         /// The file to create; an existing one is never overwritten
@@ -42,6 +45,7 @@ enum Command {
 /// Exits with 1 after an error, and with 2 after wrong arguments.
 pub fn main() -> ExitCode {
     let outcome = match Cli::parse().command {
+        Command::Demo(args) => block_on(run::demo(args)),
         Command::Keygen { out } => keygen(&out),
         Command::Check(args) => check::main(&args),
         Command::Run(args) => block_on(run::main(args)),

@@ -2,6 +2,7 @@
 
 use std::io::{self, IsTerminal};
 use std::path::PathBuf;
+use std::pin::pin;
 use std::process::ExitCode;
 
 use anyhow::{Context, bail};
@@ -11,7 +12,7 @@ use tracing_subscriber::EnvFilter;
 
 use crate::api::Server;
 use crate::config::ConfigFile;
-use crate::{Gateway, LanAccess, supervisor};
+use crate::{Gateway, LanAccess, demo, supervisor};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -23,8 +24,7 @@ pub struct Args {
 }
 
 pub async fn main(args: Args) -> anyhow::Result<ExitCode> {
-    let mut terminate = signal(SignalKind::terminate())?;
-    let mut interrupt = signal(SignalKind::interrupt())?;
+    let mut stop = pin!(stop_signal()?);
     let mut hangup = signal(SignalKind::hangup())?;
     start_logging(LevelFilter::INFO, args.log_json);
 
@@ -38,8 +38,7 @@ pub async fn main(args: Args) -> anyhow::Result<ExitCode> {
 
     loop {
         tokio::select! {
-            _ = terminate.recv() => break,
-            _ = interrupt.recv() => break,
+            () = &mut stop => break,
             _ = hangup.recv() => gateway.reload().await,
             () = gateway.ended() => bail!("the data path has stopped"),
         }
@@ -48,7 +47,26 @@ pub async fn main(args: Args) -> anyhow::Result<ExitCode> {
     Ok(ExitCode::SUCCESS)
 }
 
-pub fn start_logging(level: LevelFilter, json: bool) {
+pub async fn demo(args: demo::Args) -> anyhow::Result<ExitCode> {
+    // Log lines would break up the live view, and the dashboard has the events.
+    start_logging(LevelFilter::ERROR, false);
+    demo::run(args, stop_signal()?).await?;
+    Ok(ExitCode::SUCCESS)
+}
+
+/// Catches SIGTERM and SIGINT from this call on.
+fn stop_signal() -> io::Result<impl Future<Output = ()>> {
+    let mut terminate = signal(SignalKind::terminate())?;
+    let mut interrupt = signal(SignalKind::interrupt())?;
+    Ok(async move {
+        tokio::select! {
+            _ = terminate.recv() => {}
+            _ = interrupt.recv() => {}
+        }
+    })
+}
+
+fn start_logging(level: LevelFilter, json: bool) {
     // Libraries log errors only: netlink-packet-route warns of every attribute that is newer than it is.
     let filter =
         EnvFilter::try_from_default_env().unwrap_or_else(|_| EnvFilter::new(format!("error,farqp={level}")));
