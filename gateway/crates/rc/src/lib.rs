@@ -1,54 +1,35 @@
 //! RC termination: near side, far side and pairing.
-#![expect(dead_code, unused_variables)]
+//!
+//! A *flow* is one direction of requests on one QP, with its responses. Its *near* side sits on the
+//! requester's LAN and acts as a responder. Its *far* side sits on the responder's LAN and acts as a
+//! requester. So loss on either LAN is repaired there, and each packet crosses the WAN once.
+//!
+//! A [`Terminator`] plays both parts for one tunnel. It does no I/O and reads no clock: its driver
+//! calls the `handle_*` methods, then [`Terminator::poll_lan`] until it yields nothing, then lets the
+//! tunnel transmit, and comes back at [`Terminator::poll_timeout`].
+//!
+//! Three words for a request recur. It is *accepted* when the near side takes it, *answered* when the
+//! requester has been sent an ACK or a response for it, and *confirmed* when the real responder has
+//! executed it. `docs/semantics.md` states what holds between them.
 
+mod agenda;
+mod barrier;
 mod config;
+mod connections;
+mod context;
+mod far;
+mod key;
+mod meter;
+mod near;
+mod packet;
+mod record;
 mod report;
+mod sizing;
+mod table;
+mod terminator;
 mod wan;
 
-use std::collections::VecDeque;
-
 pub use config::{Completion, Config, Rule};
-use farqp_base::{Buffer, Instant};
 pub use report::{DropReason, Event, Failure, FlowName, FlowSnapshot, FlowState, Limit, Role, Stats};
+pub use terminator::Terminator;
 pub use wan::{Estimate, StreamId, Wan};
-
-/// Relays every packet. Termination is not written yet.
-#[derive(Default)]
-pub struct Terminator {
-    to_lan: VecDeque<Buffer>,
-}
-
-impl Terminator {
-    pub fn new(config: Config) -> Self {
-        Self::default()
-    }
-    pub fn reconfigure(&mut self, config: Config) {}
-    pub fn handle_lan(&mut self, now: Instant, packet: &[u8], wan: &mut impl Wan) {
-        wan.send_datagram(now, 0, Buffer::copy_from(packet));
-    }
-    pub fn handle_message(&mut self, now: Instant, stream: StreamId, message: Buffer, wan: &mut impl Wan) {}
-    pub fn handle_stream_end(&mut self, now: Instant, stream: StreamId, wan: &mut impl Wan) {}
-    pub fn handle_datagram(&mut self, now: Instant, datagram: Buffer, wan: &mut impl Wan) {
-        self.to_lan.push_back(datagram);
-    }
-    pub fn handle_reset(&mut self, now: Instant, wan: &mut impl Wan) {}
-    pub fn handle_timeout(&mut self, now: Instant, wan: &mut impl Wan) {}
-    pub fn poll_timeout(&self) -> Option<Instant> {
-        None
-    }
-    pub fn poll_lan(&mut self, now: Instant, wan: &mut impl Wan) -> Option<Buffer> {
-        self.to_lan.pop_front()
-    }
-    pub fn poll_event(&mut self) -> Option<Event> {
-        None
-    }
-    pub fn stats(&self) -> Stats {
-        Stats::default()
-    }
-    pub fn memory_bytes(&self) -> usize {
-        0
-    }
-    pub fn flows(&self, now: Instant) -> impl Iterator<Item = FlowSnapshot> {
-        std::iter::empty()
-    }
-}

@@ -58,7 +58,7 @@ pub struct Stats {
     pub duplicate_requests: u64,
     /// ACKs sent ahead of the real responder's.
     pub local_acks: u64,
-    /// Sequence NAKs to local requesters, after LAN loss or a full flow.
+    /// Sequence NAKs to local requesters, after LAN loss, a full flow or a long silence.
     pub sequence_naks_sent: u64,
     /// RNR NAKs from local responders.
     pub rnr_naks_received: u64,
@@ -110,8 +110,9 @@ impl fmt::Display for FlowName {
     }
 }
 
-/// Why a flow ended with requests undelivered.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, IntoStaticStr, strum::Display)]
+/// Why a flow ended with requests undelivered. Peers exchange its number, so new causes go last.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, IntoStaticStr, strum::Display, strum::FromRepr)]
+#[repr(u8)]
 #[serde(rename_all = "snake_case")]
 pub enum Failure {
     #[strum(to_string = "the responder found a request invalid")]

@@ -37,7 +37,7 @@ pub(super) struct Relayed {
 }
 
 impl Sim {
-    /// Sends one small packet. It counts as news of every WRITE from `from` to `to` that has completed.
+    /// Sends one small packet. Any but a ping is news of every WRITE from `from` to `to` that has completed.
     pub fn signal(&mut self, from: HostId, to: HostId, signal: Signal) -> Sent {
         let (source, destination) = (self.address(from), self.address(to));
         let mut body = [0; BODY_LEN];
@@ -63,7 +63,11 @@ impl Sim {
             Signal::UnknownOpcode => roce(0x1f, &mut packet),
         };
         packet.truncate(len);
-        self.send_relayed(from, to, packet.freeze())
+        let sent = self.send_relayed(from, to, packet.freeze());
+        if signal == Signal::Ping {
+            self.relayed[sent.0].knows_of = 0;
+        }
+        sent
     }
 
     pub fn arrival(&self, sent: Sent) -> Option<Instant> {

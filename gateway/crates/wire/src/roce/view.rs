@@ -204,6 +204,13 @@ impl<'a> RcPacket<'a> {
         &rest[self.opcode.extension_len()..rest.len() - self.pad_len()]
     }
 
+    /// The extension headers and the data: all that a resend must repeat.
+    #[inline]
+    pub fn contents(&self) -> &'a [u8] {
+        let rest = self.after_bth();
+        &rest[..rest.len() - self.pad_len()]
+    }
+
     /// The connection's MTU, which only a FIRST or MIDDLE packet shows.
     #[inline]
     pub fn implied_mtu(&self) -> Option<Mtu> {
@@ -222,9 +229,8 @@ impl<'a> RcPacket<'a> {
     /// Whether this could be a resend of `original`. A resend may differ in its IP and UDP headers,
     /// AckReq and MigReq, and in its pad bytes.
     pub fn repeats(&self, original: &RcPacket) -> bool {
-        let contents = |packet: &RcPacket| packet.opcode.extension_len() + packet.payload().len();
         (self.opcode, self.dest_qpn(), self.psn()) == (original.opcode, original.dest_qpn(), original.psn())
-            && self.after_bth()[..contents(self)] == original.after_bth()[..contents(original)]
+            && self.contents() == original.contents()
     }
 }
 

@@ -1,0 +1,150 @@
+//! Learns which QPN a flow's responses go to, among the unpaired flows of one host pair.
+//!
+//! No request names its sender, and UCX and NCCL start every QP at PSN 0, so a matching PSN proves nothing.
+//! Flows that could be confused therefore probe one at a time, and the far side sees who is answered.
+
+use std::collections::VecDeque;
+use std::time::Duration;
+
+use farqp_base::Instant;
+use farqp_wire::roce::{Opcode, Psn, Qpn, RcPacket, Syndrome};
+
+use crate::key::FarId;
+
+/// Flows whose PSNs lie further apart than this may probe at the same time.
+const CONFUSABLE_PSNS: u32 = 1 << 16;
+const MAX_PROBES: usize = 32;
+/// A responder may have executed this much beyond a probe, before a gateway restarted.
+const MAX_EXECUTED_AHEAD: u32 = 1 << 22;
+/// How long the answer to a probe that timed out is reckoned with.
+const DOUBT_TIME: Duration = Duration::from_secs(3);
+/// Every slot for a probe timing out for all that time. Past it, the oldest is forgotten.
+const MAX_DOUBTS: usize = 1024;
+
+#[derive(Debug)]
+struct Probe {
+    flow: FarId,
+    responder: Qpn,
+    psn: Psn,
+    /// How often it was sent in this turn.
+    sent: u32,
+    /// Who was answered, and how many times in a row.
+    votes: Option<(Qpn, u32)>,
+}
+
+/// Probes whose answers may yet come, and be taken for another's.
+#[derive(Debug)]
+struct Doubt {
+    responder: Qpn,
+    psn: Psn,
+    count: u32,
+    until: Instant,
+}
+
+#[derive(Debug, PartialEq, Eq)]
+pub(super) enum Vote {
+    Paired(FarId),
+    /// The answer could be a late one to another flow, so the probe is to be sent again.
+    Again(FarId),
+    /// READ data for the likely requester. The answer to the next probe is behind it.
+    Busy(FarId),
+}
+
+#[derive(Debug, Default)]
+pub(super) struct Pairing {
+    /// Flows that wait for their turn.
+    pub waiting: VecDeque<FarId>,
+    probes: Vec<Probe>,
+    doubts: VecDeque<Doubt>,
+    /// An answer fitted no probe exactly. Until then they go one by one, whatever their PSNs.
+    one_by_one_until: Instant,
+    /// Whether the far side has it on its list of pairings to retire.
+    pub is_listed: bool,
+}
+
+fn is_confusable(a: Psn, b: Psn) -> bool {
+    a.offset_from(b).unsigned_abs() <= CONFUSABLE_PSNS
+}
+
+impl Pairing {
+    pub fn may_probe(&self, now: Instant, psn: Psn) -> bool {
+        let limit = if now < self.one_by_one_until { 1 } else { MAX_PROBES };
+        self.probes.len() < limit && !self.probes.iter().any(|probe| is_confusable(probe.psn, psn))
+    }
+
+    pub fn start(&mut self, flow: FarId, responder: Qpn, psn: Psn) {
+        self.probes.push(Probe { flow, responder, psn, sent: 1, votes: None });
+    }
+
+    /// The flow's probe timed out, or the flow ended.
+    pub fn give_up(&mut self, now: Instant, flow: FarId) {
+        let Some(index) = self.probes.iter().position(|probe| probe.flow == flow) else { return };
+        let Probe { responder, psn, sent, .. } = self.probes.swap_remove(index);
+        if self.doubts.len() == MAX_DOUBTS {
+            self.doubts.pop_front();
+        }
+        self.doubts.push_back(Doubt { responder, psn, count: sent, until: now + DOUBT_TIME });
+    }
+
+    /// Weighs a response that no paired flow claims. `owner` is the responder that its QPN was paired
+    /// with before, if any, and whether answers to that flow may still be on their way.
+    pub fn vote(&mut self, now: Instant, packet: &RcPacket, owner: Option<(Qpn, bool)>) -> Option<Vote> {
+        let (qpn, psn) = (packet.dest_qpn(), packet.psn());
+        let verdict =
+            packet.aeth().filter(|_| packet.opcode() == Opcode::Acknowledge).map(|aeth| aeth.syndrome);
+        // A sequence NAK names a PSN that its QP has not been sent, and comes only once.
+        if matches!(verdict, Some(Syndrome::SequenceNak | Syndrome::Reserved(_))) {
+            return None;
+        }
+        let exact = self.probes.iter().position(|probe| probe.psn == psn);
+        let index = match (exact, verdict) {
+            (Some(index), _) => index,
+            (None, None) => {
+                let likely =
+                    self.probes.iter().find(|probe| probe.votes.is_some_and(|(voted, _)| voted == qpn));
+                return likely.map(|probe| Vote::Busy(probe.flow));
+            }
+            (None, Some(Syndrome::Ack(_))) => self.only_probe_before(now, psn)?,
+            (None, Some(_)) => return None,
+        };
+        let probe = &mut self.probes[index];
+        let is_successor = owner.is_some_and(|(responder, _)| responder == probe.responder);
+        if !is_successor && owner.is_some_and(|(_, is_recent)| is_recent) {
+            return None;
+        }
+
+        // Of k + 1 agreeing answers, at least one is not among the k that others may still be owed.
+        let others =
+            self.doubts.iter().filter(|doubt| doubt.until > now && doubt.responder != probe.responder);
+        let owed: u32 = others
+            .filter(|doubt| exact.is_none() || is_confusable(doubt.psn, psn))
+            .map(|doubt| doubt.count)
+            .sum();
+        let is_surprising = !is_successor && (owner.is_some() || exact.is_none());
+        let agreeing = probe.votes.filter(|&(voted, _)| voted == qpn).map_or(0, |(_, count)| count) + 1;
+        probe.votes = Some((qpn, agreeing));
+        if agreeing > owed + u32::from(is_surprising) {
+            let Probe { flow, responder, .. } = self.probes.swap_remove(index);
+            self.doubts.retain(|doubt| doubt.responder != responder);
+            Some(Vote::Paired(flow))
+        } else if matches!(verdict, Some(Syndrome::FatalNak(_))) {
+            None
+        } else {
+            probe.sent += 1;
+            Some(Vote::Again(probe.flow))
+        }
+    }
+
+    /// A duplicate is answered with the newest PSN executed, which could follow any of several probes.
+    fn only_probe_before(&mut self, now: Instant, psn: Psn) -> Option<usize> {
+        self.probes.iter().find(|probe| psn.since(probe.psn) <= MAX_EXECUTED_AHEAD)?;
+        self.one_by_one_until = now + DOUBT_TIME;
+        (self.probes.len() == 1).then_some(0)
+    }
+
+    /// When there will be nothing left to remember. `None` while flows probe or wait.
+    pub fn idle_at(&self) -> Option<Instant> {
+        let until = self.doubts.back().map_or(Instant::ZERO, |doubt| doubt.until);
+        (self.probes.is_empty() && self.waiting.is_empty()).then_some(until)
+    }
+}

@@ -1,0 +1,143 @@
+//! What the near side sends the requester, in the order that a real responder would.
+
+use farqp_base::Buffer;
+use farqp_wire::roce::{Aeth, Credits, Envelope, MAX_HEADERS_LEN, Syndrome};
+
+use super::flow::Flow;
+use super::ledger::Reach;
+use super::requests::Gap;
+use crate::barrier::Waiter;
+use crate::context::Context;
+use crate::key::NearId;
+use crate::packet::{self, Seq};
+
+impl Flow {
+    pub fn poll(&mut self, cx: &mut Context, id: NearId) -> Option<Buffer> {
+        let reply = self.reply.filter(|_| !self.is_muted(cx));
+        let packet = reply.and_then(|reply| self.next_packet(cx, id, reply));
+        if packet.is_some() {
+            (self.answered_at, self.alive_at) = (cx.now, cx.now);
+        } else if reply.is_none() || self.answers.next_fresh().is_none() {
+            self.say_farewell(cx);
+        }
+        packet
+    }
+
+    pub fn say_farewell(&mut self, cx: &mut Context) {
+        if let Some((after, packet)) = self.farewell.take() {
+            cx.shared.deliver_after(self.responder.hosts, after, packet);
+        }
+    }
+
+    fn next_packet(&mut self, cx: &mut Context, id: NearId, reply: Envelope) -> Option<Buffer> {
+        let may_send_data = cx.now >= self.pacer.free_at;
+        let data = if self.answers.is_replaying() {
+            let aeth = self.aeth(Syndrome::Ack(self.credits));
+            may_send_data.then(|| self.answers.pop_replay(aeth))??
+        } else if let Some(ack) = self.next_ack(cx, reply) {
+            // Also before READ data: some NICs do not take that as an ACK for earlier requests.
+            return Some(ack);
+        } else if let Some(after) = self.answers.next_fresh() {
+            let is_open =
+                self.gate.pass(&mut cx.shared.barrier, self.responder.hosts, after, Waiter::Near(id));
+            (is_open && may_send_data).then(|| self.next_answer(cx))?
+        } else {
+            // A NAK is also an ACK, so each goes where the next ACK would start, and nowhere else.
+            let nak = self.next_nak(cx)?;
+            return Some(self.acknowledge(reply, self.ledger.answered(), nak));
+        };
+        self.pacer.sent(cx.now, data.len());
+        Some(data)
+    }
+
+    fn reach(&self, cx: &Context) -> Reach {
+        if self.doubt.is_some() || self.request_stream.is_none() || self.ledger.held_bytes == 0 {
+            return Reach::Confirmed;
+        }
+        let delivered = self.delivered.read(cx.now, cx.estimate.ahead_time()) as usize;
+        let max_ahead = cx.estimate.ahead_limit(cx.shared.busy_flows, delivered);
+        // With less room than that, a sender that obeys its window is still never dropped.
+        let max_ahead = max_ahead.min(self.room(cx) / 8 * 7);
+        if self.is_early() && !self.is_outdated {
+            Reach::Accepted { max_ahead }
+        } else if self.not_ready.is_none() && self.is_established() {
+            Reach::OldestMessage { max_ahead }
+        } else {
+            Reach::Confirmed
+        }
+    }
+
+    fn next_ack(&mut self, cx: &mut Context, mut reply: Envelope) -> Option<Buffer> {
+        let is_wanted = std::mem::take(&mut self.is_ack_wanted) || matches!(self.gap, Gap::Lost);
+        let is_new = is_wanted && self.ledger.acknowledge(cx.now, self.reach(cx));
+        let answered = self.ledger.answered();
+        let is_repeat =
+            std::mem::take(&mut self.is_ack_lost) && self.doubt.is_none() && answered > self.fetched_through;
+        if !is_new && !is_repeat {
+            return None;
+        }
+        if answered > self.ledger.confirmed() {
+            cx.shared.stats.local_acks += 1;
+            reply.ip.dscp = self.dscp;
+        }
+        // The responder's credits count from its own MSN. Past that, the far side takes the RNR NAKs.
+        let credits = if self.has_completed_early() { Credits::UNLIMITED } else { self.credits };
+        Some(self.acknowledge(reply, answered - 1, Syndrome::Ack(credits)))
+    }
+
+    fn next_answer(&mut self, cx: &mut Context) -> Buffer {
+        let (packet, footprint) = self.answers.pop_fresh(cx.now, self.aeth(Syndrome::Ack(self.credits)));
+        if let Some(stream) = self.response_stream {
+            let footprint = footprint.min(self.unreleased_bytes);
+            self.unreleased_bytes -= footprint;
+            cx.release(stream, footprint);
+        }
+        self.fetched_through = self.ledger.answered() + 1;
+        self.is_ack_wanted = packet::view(&packet).opcode().ends_message();
+        self.ledger.answer_with(cx.now, self.is_ack_wanted);
+        if self.answers.kept_bytes > self.room(cx) / 4 {
+            self.answers.forget_oldest();
+        }
+        packet
+    }
+
+    fn next_nak(&mut self, cx: &mut Context) -> Option<Syndrome> {
+        let answered = self.ledger.answered();
+        if self.seen_through <= answered || self.doubt.is_some() {
+            return None;
+        }
+        if let Some(failed) = &mut self.failed {
+            return std::mem::take(&mut failed.is_nak_owed).then_some(Syndrome::FatalNak(failed.fatal));
+        }
+        if let Some(not_ready) = &mut self.not_ready {
+            return std::mem::take(&mut not_ready.is_nak_owed).then(|| {
+                not_ready.waits_until = cx.now + not_ready.timer.wait();
+                Syndrome::RnrNak(not_ready.timer)
+            });
+        }
+        // Each sequence NAK costs the requester a retry, which only progress gives back. It also makes it
+        // resend all that is held, so a full flow waits until that buys a good deal of room.
+        let can_fill_gap = matches!(self.gap, Gap::Lost)
+            && self.ledger.held_bytes <= self.room(cx) / 4 * 3
+            && !cx.is_memory_full();
+        let is_due = (can_fill_gap || self.needs_sign_of_life(cx))
+            && self.last_sequence_nak != Some(answered)
+            && !self.ledger.awaits_fetch();
+        is_due.then(|| {
+            if can_fill_gap {
+                self.gap = Gap::Reported;
+            }
+            self.last_sequence_nak = Some(answered);
+            cx.shared.stats.sequence_naks_sent += 1;
+            Syndrome::SequenceNak
+        })
+    }
+
+    fn aeth(&self, syndrome: Syndrome) -> Aeth {
+        Aeth { syndrome, msn: self.ledger.message_counts().1.wrapping_add(self.msn_offset.unwrap_or(0)) }
+    }
+
+    fn acknowledge(&self, reply: Envelope, seq: Seq, syndrome: Syndrome) -> Buffer {
+        packet::build(MAX_HEADERS_LEN, |out| reply.write_ack(out, packet::psn_of(seq), self.aeth(syndrome)))
+    }
+}
