@@ -7,6 +7,7 @@ mod programs;
 mod rig;
 mod sandbox;
 mod scenarios;
+mod soak;
 
 use std::process::ExitCode;
 
@@ -20,6 +21,8 @@ enum Command {
     Test(scenarios::Args),
     /// Run benchmarks, one at a time
     Bench(bench::Args),
+    /// Run faults and QP churn through the same gateways for a long time, then check their memory
+    Soak(soak::Args),
 }
 
 fn main() -> Result<ExitCode> {
@@ -31,6 +34,7 @@ fn main() -> Result<ExitCode> {
     sandbox::furnish()?;
     match command {
         Command::Test(arguments) => Ok(scenarios::run(arguments)),
+        Command::Soak(args) => soak::run(&args).map(|()| ExitCode::SUCCESS),
         Command::Bench(args) => bench::run(&args).map(|()| ExitCode::SUCCESS),
     }
 }

@@ -41,10 +41,11 @@ impl Node {
             Node::Namespace(machine, name) => (&**machine, format!("ip netns exec {name}")),
             machine => (machine, String::new()),
         };
-        // The job names its process group once it leads one, before any of its own output.
+        // The job gets a process group, and names it before any of its own output. A session would also
+        // get it a scheduling group, in which `nice` means nothing.
         let job = quote(&format!("echo $$\n{script}"));
         let wrapper = format!(
-            "setsid {prefix} sh -ec {job} </dev/null 2>&1 & wait $! 2>/dev/null; printf '\\n{EXIT_MARK}%s\\n' $?; exit\n"
+            "set -m; {prefix} sh -ec {job} </dev/null 2>&1 & wait $! 2>/dev/null; printf '\\n{EXIT_MARK}%s\\n' $?; exit\n"
         );
         let mut output = BufReader::new(machine.shell(&wrapper)?);
         let mut line = String::new();
@@ -66,7 +67,7 @@ impl Node {
             return Ok(Box::new(stream));
         }
         let mut child =
-            Command::new("sh").args(["-c", input]).stdin(Stdio::null()).stdout(Stdio::piped()).spawn()?;
+            Command::new("bash").args(["-c", input]).stdin(Stdio::null()).stdout(Stdio::piped()).spawn()?;
         let output = child.stdout.take().expect("it is piped");
         thread::spawn(move || child.wait());
         Ok(Box::new(output))
@@ -185,7 +186,7 @@ pub fn wait_for(what: &str, mut ready: impl FnMut() -> Result<bool>) -> Result<(
 
 /// A network namespace that lasts as long as this value.
 pub struct Namespace {
-    machine: Node,
+    pub machine: Node,
     pub name: String,
     pub node: Node,
 }

@@ -13,29 +13,33 @@ use crate::rig::netem::Netem;
 use crate::rig::site::Site;
 
 pub fn rows() -> Vec<Benchmark> {
-    let links = || [Link::rtt_ms(50).mbps(50).loss(0.05)];
-    vec![
-        benchmark("emulators::netem".into(), move |_| {
+    let mut rows = Vec::new();
+    for (loss, congestion_control) in [(0, "cubic"), (5, "bbr")] {
+        let links = move || [Link::rtt_ms(50).mbps(100).loss(f64::from(loss) / 100.0)];
+        rows.push(benchmark(format!("emulators::loss_{loss}::netem"), move |_| {
             let sites = Site::new_pair()?;
             let _wan = Netem::new(&sites, &links())?;
-            measure(&sites)
-        }),
-        benchmark("emulators::model".into(), move |name| {
+            measure(&sites, congestion_control)
+        }));
+        rows.push(benchmark(format!("emulators::loss_{loss}::model"), move |name| {
             let (sites, wan) = (Site::new_pair()?, ModelWan::new(&links(), &paths::fresh_logs(name)?)?);
             wan.attach(&sites)?;
-            measure(&sites)
-        }),
-    ]
+            measure(&sites, congestion_control)
+        }));
+    }
+    rows
 }
 
-fn measure(sites: &[Site; 2]) -> Result<String> {
-    let ping = format!(
-        "ping -q -c 1000 -i 0.005 {} | grep -Eo '[0-9.]+% packet loss|rtt.* ms'",
-        sites[1].place.wan(0, 2)
-    );
-    let idle = sites[0].node().run(&ping)?.trim().replace('\n', ", ");
-    let carried = |options| Iperf::start(sites, Duration::from_secs(10), options)?.finish();
-    let (under, over, bbr) =
-        (carried("-u -b 40M -l 1400")?, carried("-u -b 70M -l 1400")?, carried("-C bbr")?);
-    Ok(format!("{idle}; UDP {under:.1} of 40 and {over:.1} of 70 Mb/s; BBR {bbr:.1} Mb/s"))
+fn measure(sites: &[Site; 2], congestion_control: &str) -> Result<String> {
+    let ping = || {
+        let peer = sites[1].place.wan(0, 2);
+        let summary = sites[0]
+            .node()
+            .run(&format!("ping -q -c 1000 -i 0.01 {peer} | grep -Eo '[0-9.]+% packet loss|min.* ms'"))?;
+        anyhow::Ok(summary.trim().replace('\n', ", "))
+    };
+    let idle = ping()?;
+    let tcp = Iperf::start(sites, Duration::from_secs(12), &format!("-C {congestion_control}"))?;
+    let loaded = ping()?;
+    Ok(format!("idle: {idle}; {congestion_control} at {:.1} Mb/s: {loaded}", tcp.finish()?))
 }

@@ -92,6 +92,12 @@ impl Gateway {
         Ok(ticks / TICKS_PER_SEC)
     }
 
+    pub fn resident_kib(&self) -> Result<u64> {
+        let status = fs::read_to_string(format!("/proc/{}/status", self.job.pid()))?;
+        let figure = status.split_whitespace().skip_while(|&word| word != "VmRSS:").nth(1);
+        Ok(figure.context("the gateway has no memory")?.parse()?)
+    }
+
     pub fn kill(&self) -> Result<()> {
         self.job.signal("KILL")?;
         self.job.wait(crate::node::PATIENCE).map(drop)

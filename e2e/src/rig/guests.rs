@@ -33,7 +33,11 @@ fn boot() -> Result<Guests> {
          ip address add 192.168.0.254/24 dev management
          ip link set dev management up",
     )?;
-    let emulators = [launch(1, LANS[0])?, launch(2, LANS[1])?, launch(3, WAN)?];
+    for bridge in [LANS[0], LANS[1], WAN] {
+        Node::Harness.run(&format!("ip link add name {bridge} up type bridge mcast_snooping 0"))?;
+    }
+    // The first guest also reaches the WAN, so that a gateway can run in it.
+    let emulators = [launch(1, &[LANS[0], WAN])?, launch(2, &[LANS[1]])?, launch(3, &[WAN])?];
     let [a, b, router] = [1, 2, 3].map(|number| SocketAddr::from(([192, 168, 0, number], 23)));
     for (address, emulator) in [a, b, router].iter().zip(&emulators) {
         wait_for("a guest to boot", || {
@@ -49,12 +53,10 @@ fn boot() -> Result<Guests> {
     Ok(Guests { hosts: [a, b], router, _emulators: emulators })
 }
 
-fn launch(number: u8, bridge: &str) -> Result<Job> {
+/// `eth0` is for management, and the others go to `bridges`.
+fn launch(number: u8, bridges: &[&str]) -> Result<Job> {
     let mut nics = String::new();
-    Node::Harness.run(&format!(
-        "ip link add name {bridge} type bridge mcast_snooping 0; ip link set dev {bridge} up"
-    ))?;
-    for (index, bridge) in ["management", bridge].into_iter().enumerate() {
+    for (index, bridge) in ["management"].iter().chain(bridges).enumerate() {
         let tap = format!("tap{number}{index}");
         // A deep queue, so that a guest that waits for the CPU loses nothing.
         Node::Harness.run(&format!(
@@ -66,14 +68,15 @@ fn launch(number: u8, bridge: &str) -> Result<Job> {
               -device virtio-net-pci,netdev={tap},romfile=,rx_queue_size=1024,mac=02:01:00:00:0{number}:0{index}"
         );
     }
-    let console = paths::fresh_logs(&format!("guest-{bridge}"))?.join("console.log");
+    let console = paths::fresh_logs(&format!("guest-{}", bridges[0]))?.join("console.log");
     // RDMA programs spin, and must not starve the gateways or the router's timers.
-    let niceness = if bridge == WAN { 0 } else { 5 };
+    let niceness = if bridges == [WAN] { 0 } else { 5 };
     Node::Harness.spawn(&format!(
         "cd {image}
          exec nice -n {niceness} qemu-system-x86_64 {accelerator} -m 2048 -nodefaults -display none -no-reboot \
            -serial file:{console} -kernel vmlinuz -initrd initrd {nics} \
            -virtfs local,path=/,mount_tag=host,security_model=none,readonly=on,multidevs=remap \
+           -virtfs local,path=../logs,mount_tag=logs,security_model=none \
            -append 'console=ttyS0 loglevel=5 panic=-1 mitigations=off init_on_alloc=0 \
                     management=192.168.0.{number}/24'",
         image = quote_path(&image::directory()),

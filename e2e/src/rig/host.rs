@@ -20,16 +20,17 @@ pub struct Host {
 pub const GID_INDEX: u8 = 1;
 
 impl Host {
-    pub fn new(place: Place, number: u8, mtu: usize) -> Result<Self> {
+    pub fn new(place: Place, number: u8, mtu: usize, vlan: Option<u16>) -> Result<Self> {
         let node = guests::get()?.hosts[place.side].clone();
         let device = format!("{}{number}", place.name("h"));
-        ip(
-            &node,
-            &format!(
-                "link add link eth1 name {device} type macvlan\n{}",
-                place.host_commands(number, &device, mtu)
-            ),
-        )?;
+        let mut commands =
+            format!("link add link eth1 name {device} mtu {mtu} up type macvlan mode bridge\n");
+        let mut addressed = device.clone();
+        if let Some(id) = vlan {
+            addressed += &format!(".{id}");
+            commands += &format!("link add link {device} name {addressed} type vlan id {id}\n");
+        }
+        ip(&node, &(commands + &place.host_commands(number, &addressed, mtu)))?;
         let host = Self { node, device, address: place.lan(number), address6: place.lan6(number) };
         host.add_rdma()?;
         Ok(host)

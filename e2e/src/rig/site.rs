@@ -4,6 +4,7 @@ use std::sync::atomic::{AtomicU16, Ordering};
 
 use anyhow::Result;
 
+use super::guests::WAN;
 use crate::node::{Namespace, Node};
 
 /// Where one of a rig's two sites is. Each rig has a number of its own, so several can run at once.
@@ -110,8 +111,13 @@ pub struct Site {
 
 impl Site {
     pub fn new_pair() -> Result<[Self; 2]> {
+        Self::new_pair_on([&Node::Harness; 2])
+    }
+
+    pub fn new_pair_on(machines: [&Node; 2]) -> Result<[Self; 2]> {
         let [a, b] = Place::new_pair().map(|place| {
-            Namespace::new(&Node::Harness, place.name("site")).map(|namespace| Self { place, namespace })
+            Namespace::new(machines[place.side], place.name("site"))
+                .map(|namespace| Self { place, namespace })
         });
         Ok([a?, b?])
     }
@@ -127,8 +133,14 @@ impl Site {
 
     /// Adds `device`, cabled to a bridge of the harness.
     pub fn plug(&self, device: &str, bridge: &str) -> Result<()> {
-        let port = self.port(device);
-        let namespace = &self.namespace.name;
+        let (port, namespace) = (self.port(device), &self.namespace.name);
+        if let guest @ Node::Guest(_) = &self.namespace.machine {
+            let nic = if bridge == WAN { "eth2" } else { "eth1" };
+            return ip(
+                guest,
+                &format!("link add link {nic} name {device} netns {namespace} up type macvlan mode bridge"),
+            );
+        }
         ip(
             &Node::Harness,
             &format!(

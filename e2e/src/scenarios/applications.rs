@@ -39,8 +39,6 @@ macro_rules! pingpong {
 const PROGRAMS: &[Program] = &[
     pingpong!("rc", "-n 30 -s 32768 -m 4096", "30 iters in"),
     pingpong!("srq", "-n 160 -s 16384 -q 8", "160 iters in"),
-    pingpong!("ud", "-n 40 -s 2048", "40 iters in"),
-    pingpong!("uc", "-n 30 -s 8192", "30 iters in"),
     Program {
         name: "ucmatose",
         server: "ucmatose -b {address} -p {port} -c 16 -C 10 -S 5000",
@@ -54,12 +52,22 @@ const PROGRAMS: &[Program] = &[
         proof: "custom",
     },
     Program {
+        name: "rdma_client",
+        server: "rdma_server -s {address} -p {port}",
+        client: "rdma_client -s {address} -p {port}",
+        proof: "rdma_client: end 0",
+    },
+    Program {
         name: "libfabric",
         server: "FI_VERBS_IFACE={device} fi_pingpong -p verbs -e msg -d {device} -B {port} -c -I 20 -S 65536",
         client: "FI_VERBS_IFACE={device} fi_pingpong -p verbs -e msg -d {device} -P {port} -c -I 20 -S 65536 {address}",
         proof: "64k     20      =20",
     },
 ];
+
+/// These use no RC, so the gateways only relay them. An RC flow runs beside each.
+const RELAYED: &[Program] =
+    &[pingpong!("ud", "-n 40 -s 2048", "40 iters in"), pingpong!("uc", "-n 30 -s 8192", "30 iters in")];
 
 pub fn rows(mode: Mode) -> Vec<Trial> {
     let setup = || Setup::new(mode, ordinary());
@@ -69,6 +77,13 @@ pub fn rows(mode: Mode) -> Vec<Trial> {
     ];
     for Program { name, server, client, proof } in PROGRAMS {
         rows.push(row(&format!("applications::{name}"), setup(), |bed| run_pair(bed, server, client, proof)));
+    }
+    for Program { name, server, client, proof } in RELAYED {
+        rows.push(row(&format!("applications::{name}"), setup(), |bed| {
+            let rc = Verify::start(&bed.a, &bed.b, "--qps 1 --seconds 3")?;
+            run_pair(bed, server, client, proof)?;
+            rc.intact().map(drop)
+        }));
     }
     for test in ["tag_bw", "ucp_put_bw", "ucp_get"] {
         rows.push(row(&format!("applications::ucx_{test}"), setup(), move |bed| ucx(bed, test)));

@@ -14,18 +14,21 @@ use crate::rig::filter::Filter;
 use crate::rig::gateway::{Gateway, Mode};
 use crate::rig::testbed::{Setup, Testbed};
 
-type Fault = fn(&mut Testbed) -> Result<()>;
+pub type Fault = (&'static str, fn(&mut Testbed) -> Result<()>);
 
-const FAULTS: [(&str, Fault); 10] = [
+/// Both gateways keep running.
+pub const NETWORK_AND_HOST: [Fault; 7] = [
     ("loss_on_near_lan", |bed| lan_loss(bed, 0)),
     ("loss_on_far_lan", |bed| lan_loss(bed, 1)),
     ("short_outage", short_outage),
     ("long_outage", long_outage),
-    ("near_gateway_killed", |bed| restart(bed, 0, &honest_endings(bed.setup.mode))),
-    ("far_gateway_killed", |bed| restart(bed, 1, &[Intact])),
     ("responder_vanishes", responder_vanishes),
     ("qpns_reused", qpns_reused),
     ("long_rnr", long_rnr),
+];
+pub const FAR_GATEWAY_KILLED: Fault = ("far_gateway_killed", |bed| restart(bed, 1, &[Intact]));
+const NEAR_GATEWAY: [Fault; 2] = [
+    ("near_gateway_killed", |bed| restart(bed, 0, &honest_endings(bed.setup.mode))),
     ("nothing_leaks", nothing_leaks),
 ];
 
@@ -33,17 +36,19 @@ const FAULTS: [(&str, Fault); 10] = [
 const IMPATIENT: &str = "--timeout 16";
 
 pub fn rows(mode: Mode) -> Vec<Trial> {
-    let with_recovery = |(name, fault): (&str, Fault)| {
+    let with_recovery = |(name, fault): Fault| {
         row(&format!("faults::{name}"), Setup::new(mode, ordinary()), move |bed| {
             fault(bed)?;
             Verify::start(&bed.a, &bed.b, "--count 20")?.intact().map(drop)
         })
     };
-    FAULTS.map(with_recovery).into()
+    let small_table = Setup { config: "[tunnel.limits]\nflows = 4\n", ..Setup::new(mode, ordinary()) };
+    let faults = NETWORK_AND_HOST.into_iter().chain([FAR_GATEWAY_KILLED]).chain(NEAR_GATEWAY);
+    faults.map(with_recovery).chain([row("faults::full_table", small_table, full_table)]).collect()
 }
 
 /// Only `early` may lose what it has completed.
-pub fn honest_endings(mode: Mode) -> Vec<Outcome> {
+fn honest_endings(mode: Mode) -> Vec<Outcome> {
     [Intact, Failed].into_iter().chain((mode == Mode::Early).then_some(Lost)).collect()
 }
 
@@ -113,11 +118,20 @@ fn qpns_reused(bed: &mut Testbed) -> Result<()> {
 /// The responder posts no receive buffers for longer than the retry budget, which RNR does not draw on.
 fn long_rnr(bed: &mut Testbed) -> Result<()> {
     let verify = Verify::under_way(bed, &format!("{IMPATIENT} --count 500 --ops send,send-imm"))?;
+    let before = bed.b.counter("send_rnr_err")?;
     verify.responder.signal("STOP")?;
-    wait_for("an RNR NAK", || Ok(bed.b.counter("send_rnr_err")? > 0))?;
+    wait_for("an RNR NAK", || Ok(bed.b.counter("send_rnr_err")? > before))?;
     sleep(Duration::from_secs(4));
     verify.responder.signal("CONT")?;
     verify.intact().map(drop)
+}
+
+/// Four QPs fill the table and go on, while a fifth is refused.
+fn full_table(bed: &mut Testbed) -> Result<()> {
+    let established = Verify::under_way(bed, "--qps 4 --seconds 12")?;
+    Verify::start(&bed.a, &bed.b, &format!("{IMPATIENT} --qps 1"))?.finish(&[Failed])?;
+    ensure!(bed.gateways[0].figure("/rdma/drops/flow_table_full")? > 0.0, "the refusal was not counted");
+    established.intact().map(drop)
 }
 
 /// The sites' default routes lead to the WAN, and a host keeps sending while its gateway comes and goes.

@@ -1,7 +1,7 @@
 //! The end-to-end tests: rows of a name, a network and a check.
 
 mod applications;
-mod faults;
+pub mod faults;
 mod interop;
 mod lossy;
 mod networks;
@@ -9,28 +9,35 @@ mod storage;
 mod wan;
 
 use std::process::ExitCode;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Instant;
 
 use anyhow::{Context, Result, ensure};
 use farqp_sim::link::Link;
 use libtest_mimic::{Arguments, Trial};
 
-use crate::rig::gateway::{Gateway, Mode};
+use crate::rig::gateway::Mode;
 use crate::rig::testbed::{Setup, Testbed};
 
 /// Scenarios mostly wait for round trips, so a few share two cores well.
 const AT_ONCE: usize = 4;
+
+static CAPTURE: AtomicBool = AtomicBool::new(false);
 
 #[derive(clap::Args)]
 pub struct Args {
     /// Leave the gateways out, to tell their faults from those of the testbed or a program
     #[arg(long)]
     plain: bool,
+    /// Leave a capture of each LAN with a scenario's logs
+    #[arg(long)]
+    pcap: bool,
     #[command(flatten)]
     arguments: Arguments,
 }
 
-pub fn run(Args { plain, mut arguments }: Args) -> ExitCode {
+pub fn run(Args { plain, pcap, mut arguments }: Args) -> ExitCode {
+    CAPTURE.store(pcap, Ordering::Relaxed);
     arguments.test_threads.get_or_insert(AT_ONCE);
     let modes: &[Mode] = if plain { &[Mode::Plain] } else { &[Mode::Exact, Mode::Early] };
     let groups = [lossy::rows, wan::rows, applications::rows, storage::rows, networks::rows, faults::rows];
@@ -53,10 +60,15 @@ fn row(name: &str, setup: Setup, check: impl FnOnce(&mut Testbed) -> Result<()> 
     let name = format!("{name}::{}", setup.mode);
     trial(&name.clone(), move || {
         let mut bed = Testbed::new(&name, &setup)?;
+        let _captures = CAPTURE.load(Ordering::Relaxed).then(|| bed.capture_lans()).transpose()?;
         check(&mut bed).with_context(|| format!("the logs are in {}", bed.logs.display()))?;
         let lossy = setup.links.iter().any(|link| link.loss > 0.0);
         ensure!(!lossy || bed.wan.dropped()? > 0, "netem lost nothing, so this proves nothing");
-        bed.gateways.iter().try_for_each(Gateway::stop)
+        for gateway in &bed.gateways {
+            ensure!(gateway.figure("/rdma/flows_opened")? > 0.0, "a gateway saw no RC flow");
+            gateway.stop()?;
+        }
+        Ok(())
     })
 }
 

@@ -22,6 +22,10 @@ pub fn rows(mode: Mode) -> Vec<Trial> {
         at_mtu(1024, 1500),
         at_mtu(4096, 9000),
         row("networks::ipv6", setup(), ipv6),
+        row("networks::vlan", Setup { vlan: Some(100), ..setup() }, |bed| {
+            Verify::start(&bed.a, &bed.b, "")?.intact()?;
+            lossy::rping(bed, &bed.b.address)
+        }),
         row("networks::two_hosts_a_site", setup(), two_hosts_a_site),
         // Each short round ends with "done" by TCP, on which the responder reads its memory at once.
         row("networks::done_by_tcp", setup(), |bed| {
@@ -39,8 +43,8 @@ fn ipv6(bed: &mut Testbed) -> Result<()> {
 
 /// All four hosts number their QPs alike and start at PSN 0, so only addresses tell the flows apart.
 fn two_hosts_a_site(bed: &mut Testbed) -> Result<()> {
-    let second_a = Host::new(bed.sites[0].place, 3, bed.setup.lan_mtu)?;
-    let second_b = Host::new(bed.sites[1].place, 3, bed.setup.lan_mtu)?;
+    let second_a = Host::new(bed.sites[0].place, 3, bed.setup.lan_mtu, None)?;
+    let second_b = Host::new(bed.sites[1].place, 3, bed.setup.lan_mtu, None)?;
     let pairs = [(&bed.a, &bed.b), (&second_a, &second_b), (&bed.b, &second_a), (&second_b, &bed.a)];
     let runs = pairs.map(|(requester, responder)| Verify::start(requester, responder, "--qps 2 --seconds 4"));
     runs.into_iter().try_for_each(|run| run?.intact().map(drop))

@@ -25,6 +25,7 @@ pub use report::{Outcome, Report};
 
 /// The command line of `verify`, for either role.
 #[derive(Clone, Debug, clap::Args)]
+#[command(args_override_self = true)]
 pub struct Args {
     /// The responder's TCP address, such as 10.2.0.2:4793
     pub responder: SocketAddr,
