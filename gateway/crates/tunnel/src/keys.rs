@@ -78,7 +78,7 @@ struct SessionKeys {
 #[derive(Default)]
 pub struct Keys {
     current: Option<SessionKeys>,
-    /// The server sends under a session only once the client has shown that it holds it too.
+    /// A server that has a session changes only once the client has shown that it holds the new one.
     next: Option<SessionKeys>,
     previous: Option<(SessionKeys, Instant)>,
 }
@@ -93,7 +93,7 @@ impl Keys {
         let peer = if side == Side::Client { Side::Server } else { Side::Client };
         self.next =
             Some(SessionKeys { seal: Direction::new(secret, side), open: Direction::new(secret, peer) });
-        if side == Side::Client {
+        if side == Side::Client || self.current.is_none() {
             self.advance(now);
         }
     }
@@ -211,7 +211,6 @@ mod tests {
             bad[bit / 8] ^= 1 << (bit % 8);
             assert!(open(&mut server, 9, bad).is_err());
         }
-        assert!(!server.can_seal());
         assert_eq!(open(&mut client, 9, good), Err(DropReason::UnknownSession), "a reflected datagram");
     }
 

@@ -8,6 +8,7 @@ use super::Controller;
 use super::cubic::Cubic;
 use super::phase::Phase;
 use super::round::Round;
+use super::tally::Tally;
 
 /// How often a competing path checks that it still has company.
 const COMPANY_CHECK: Duration = Duration::from_secs(8);
@@ -18,7 +19,7 @@ const VAIN_BACKOFFS: (u32, u32) = (3, 24);
 /// Rounds from one try for a higher rate to the next, and the size of the try.
 const PROBE: (u32, f64) = (8, 1.25);
 /// Holding a rate is given up at this loss, or several senders doing so would swamp the link.
-const MAX_HELD_LOSS: f64 = 0.15;
+const MAX_HELD_LOSS: f64 = 0.2;
 
 #[derive(Clone, Copy)]
 pub struct Competing {
@@ -29,6 +30,11 @@ pub struct Competing {
     rounds_since_backoff: u32,
     vain_backoffs: u32,
     held: Option<HeldRate>,
+    /// What was held until the last check, in bytes a second.
+    last_held: f64,
+    mean_loss: f64,
+    /// All loss since competing began, which the floor can't be above.
+    seen: Tally,
 }
 
 /// Against BBR, whose first version ignores loss, backing off only gives the link away. So the best
@@ -43,11 +49,15 @@ struct HeldRate {
 impl HeldRate {
     fn next_rate(&mut self, delivered: f64) -> f64 {
         self.rounds += 1;
-        if self.rounds % PROBE.0 == 0 {
+        if self.rounds.is_multiple_of(PROBE.0) {
             self.best = [0.0, self.best[0]];
         }
         self.best[0] = self.best[0].max(delivered);
-        self.best[0].max(self.best[1]) * if self.rounds % PROBE.0 == 1 { PROBE.1 } else { 1.0 }
+        self.rate() * if self.rounds % PROBE.0 < 2 { PROBE.1 } else { 1.0 }
+    }
+
+    fn rate(&self) -> f64 {
+        self.best[0].max(self.best[1])
     }
 }
 
@@ -61,15 +71,23 @@ impl Competing {
             rounds_since_backoff: 0,
             vain_backoffs: 0,
             held: None,
+            last_held: 0.0,
+            mean_loss: 0.0,
+            seen: Tally::default(),
         }
+    }
+
+    pub fn restart(&mut self, now: Instant, window_packets: f64) {
+        *self = Self { check_at: self.check_at, ..Self::new(now, window_packets, false) };
     }
 }
 
 impl Controller {
     pub(super) fn begin_competing(&mut self, now: Instant, mut competing: Competing) {
         competing.check_at = now + COMPANY_CHECK.max(Duration::from_secs_f64(60.0 * self.base_rtt));
-        if competing.held.take().is_some() {
-            competing.vain_backoffs = 1;
+        competing.last_held = 0.0;
+        if let Some(held) = competing.held.take() {
+            (competing.last_held, competing.vain_backoffs) = (held.rate(), VAIN_BACKOFFS.0 - 1);
         }
         (self.window, self.ceiling) = (competing.cubic.window * self.packet_bytes, None);
         self.enter(Phase::Competing(competing), 1);
@@ -77,6 +95,12 @@ impl Controller {
 
     pub(super) fn compete(&mut self, now: Instant, round: &Round, mut competing: Competing) {
         let has_queue = round.max_rtt - self.base_rtt > self.target_queue();
+        competing.seen.add(&round.tally);
+        if self.loss.tally().exceeds(&competing.seen, 0.0)
+            && competing.seen.total > self.loss.tally().total.min(1000.0)
+        {
+            self.loss.learn(now, &std::mem::take(&mut competing.seen), true);
+        }
         let floor = self.loss.tally();
         let is_floor_negligible = floor.rate() * round.tally.total < 0.05;
         let lost_more = round.tally.lost > 0.0 && (is_floor_negligible || round.tally.exceeds(floor, 0.0));
@@ -85,7 +109,9 @@ impl Controller {
         let used = round.max_flight.clamp(self.window / 2.0, self.window) / self.packet_bytes;
         let cubic = &mut competing.cubic;
 
-        competing.held.take_if(|_| round.marked || round.tally.exceeds(floor, MAX_HELD_LOSS));
+        competing.mean_loss += (round.tally.rate() - competing.mean_loss) / f64::from(PROBE.0);
+        let may_hold = !round.marked && competing.mean_loss < MAX_HELD_LOSS;
+        competing.held.take_if(|_| !may_hold);
         competing.rounds_since_backoff += 1;
         if let Some(held) = &mut competing.held {
             if round.was_busy() {
@@ -95,18 +121,19 @@ impl Controller {
             }
             competing.rounds_since_backoff = 0;
         } else if is_congested {
-            self.settling_rounds = 1;
+            // Losses are declared a little late, so the second round too holds some from before.
+            self.settling_rounds = 2;
             competing.newcomer_losses = competing.newcomer_losses.saturating_sub(1);
             let was_vain =
                 std::mem::take(&mut competing.rounds_since_backoff) <= VAIN_BACKOFFS.1 && !round.marked;
             competing.vain_backoffs = if was_vain { competing.vain_backoffs + 1 } else { 0 };
-            if competing.vain_backoffs > VAIN_BACKOFFS.0 && !round.tally.exceeds(floor, MAX_HELD_LOSS) {
-                let before = used / 0.7_f64.powi(2) * self.packet_bytes / round.max_rtt;
+            if competing.vain_backoffs > VAIN_BACKOFFS.0 && may_hold {
+                let before = (2.0 * used * self.packet_bytes / round.max_rtt).max(competing.last_held);
                 competing.held = Some(HeldRate { best: [before; 2], rounds: 1 });
             } else if competing.newcomer_losses == 0 {
                 cubic.back_off(now, used);
             }
-        } else if round.was_busy() && competing.newcomer_losses > 0 {
+        } else if round.was_busy() && competing.newcomer_losses > 0 && may_hold {
             *cubic = Cubic::new(now, NEWCOMER_GROWTH * cubic.window, 0.0);
         } else if round.was_busy() {
             cubic.grow(secs);

@@ -22,13 +22,20 @@ pub struct Cruising {
 impl Controller {
     pub(super) fn cruise(&mut self, now: Instant, round: &Round, Cruising { mut empty_rounds }: Cruising) {
         if !round.was_busy() {
-            return self.loss.accept(now, &round.tally);
+            // Under a long queue, the loss is somebody else's doing.
+            if round.min_rtt - self.base_rtt < self.long_queue() {
+                self.loss.accept(now, &round.tally);
+            }
+            return;
         }
         let (queue, target, used) = (round.min_rtt - self.base_rtt, self.target_queue(), round.used());
         // The square root lets a small window gain on a large one, so tunnels converge on equal shares.
         let share = 0.7 * (used * self.packet_bytes).sqrt();
         let wanted = used * ((self.base_rtt + target) / round.min_rtt).min(2.0) + share;
 
+        if queue > self.long_queue() + (share / used).min(0.05) * self.base_rtt {
+            return self.begin_drain(round, None);
+        }
         let is_settled = queue > target && wanted < 1.015 * used;
         let suspect =
             self.loss.weigh(now, &round.tally, if is_settled { LOSS_MARGINS.1 } else { LOSS_MARGINS.0 });
@@ -42,8 +49,9 @@ impl Controller {
         if self.window >= self.peak.0 || now - self.peak.1 > PEAK_MEMORY {
             self.peak = (self.window, now);
         }
-        let is_yielding = queue > target && wanted < used && self.window < 0.8 * self.peak.0;
-        if is_yielding || queue > self.long_queue() + share / used * self.base_rtt {
+        self.explained = self.explained.max(self.window);
+        let is_yielding = queue > target && wanted < used && self.window < 0.8 * self.explained;
+        if is_yielding {
             return self.begin_drain(round, None);
         }
 

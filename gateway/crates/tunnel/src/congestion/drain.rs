@@ -24,6 +24,7 @@ impl Controller {
         let drain = Draining { window_before: self.window, rtt_before: round.min_rtt, first_rtt: None, was };
         self.window = round.used() * (0.98 * self.base_rtt / round.min_rtt).max(0.1);
         self.loss.take_doubtful();
+        self.explained = 0.0;
         self.enter(Phase::Draining(drain), 1);
     }
 
@@ -33,7 +34,7 @@ impl Controller {
             if rtt - self.base_rtt < target {
                 // The queue was ours alone.
                 self.window *= (1.0 + target / self.base_rtt).min(2.0);
-                self.peak = (self.window, now);
+
                 return self.enter(Phase::cruising(), 0);
             }
             drain.first_rtt = Some(rtt);
@@ -54,7 +55,7 @@ impl Controller {
         if drain.was.is_none() && drain.rtt_before.max(first_rtt) - self.base_rtt < self.long_queue() {
             // Company that keeps the queue short too, such as another tunnel.
             self.window = drain.window_before;
-            self.peak = (self.window, now);
+
             return self.enter(Phase::cruising(), 1);
         }
         let window = drain.window_before.max(0.7 * self.peak.0);

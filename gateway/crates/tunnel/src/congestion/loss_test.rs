@@ -62,6 +62,10 @@ impl Controller {
     }
 
     pub(super) fn test_loss(&mut self, now: Instant, round: &Round, mut test: LossTest) {
+        if round.min_rtt - self.base_rtt > self.long_queue() {
+            self.window = test.window_before;
+            return self.enter(Phase::cruising(), 1);
+        }
         test.rounds += 1;
         test.seen.add(&round.tally);
         if round.tally.exceeds(&test.suspect, 0.05) {
@@ -85,7 +89,7 @@ impl Controller {
             let same = self.ceiling.filter(|old| (old.window / self.window - 1.0).abs() < 0.2);
             let hold_rounds = same.map_or(6, |old| (3 * old.hold_rounds).min(longest_hold));
             self.ceiling = Some(Ceiling { window: self.window, hold_rounds, rounds: 0 });
-            self.peak = (self.window, now);
+            self.explained = 0.0;
         } else {
             self.window = test.window_before;
         }

@@ -51,6 +51,8 @@ pub struct Controller {
     ceiling: Option<Ceiling>,
     /// The largest window that lately kept a short queue, and when. A competitor erodes it.
     peak: (f64, Instant),
+    /// The largest window since a queue or a loss was last explained.
+    explained: f64,
     /// A reaction shows only in the round after next.
     settling_rounds: u8,
 }
@@ -67,6 +69,7 @@ impl Controller {
             loss: LossFloor::default(),
             ceiling: None,
             peak: (0.0, now),
+            explained: 0.0,
             settling_rounds: 0,
         }
     }

@@ -10,6 +10,9 @@ use super::loss_test::LossTest;
 use super::round::Round;
 use super::start::Starting;
 
+/// In a smaller round, one burst of random loss can take half.
+const FLOOD_PACKETS: f64 = 100.0;
+
 #[derive(Clone, Copy)]
 pub enum Phase {
     Starting(Starting),
@@ -35,6 +38,7 @@ impl Controller {
     }
 
     pub(super) fn end_round(&mut self, now: Instant, round: &Round) {
+        self.stop_flooding(now, round);
         if self.settling_rounds > 0 {
             self.settling_rounds -= 1;
             return;
@@ -52,13 +56,24 @@ impl Controller {
         }
     }
 
+    /// Whatever the phase and the floor, the window stays within twice what gets through.
+    fn stop_flooding(&mut self, now: Instant, round: &Round) {
+        let most = 2.0 * (1.0 - round.tally.rate()) * round.window.max(round.max_flight);
+        if round.tally.total >= FLOOD_PACKETS && round.tally.rate() > 0.5 && self.window > most {
+            self.window = most;
+            if let Phase::Competing(competing) = &mut self.phase {
+                competing.restart(now, most / self.packet_bytes);
+            }
+        }
+    }
+
     /// RFC 8511: a mark comes from a short queue, so less is given up than for a loss. Less again
     /// if the queue emptied within the round, which means that only a burst was marked.
     fn obey_mark(&mut self, round: &Round) {
         let stood = round.min_rtt - self.base_rtt > self.target_queue() / 4.0;
         self.window =
             if stood { 0.85 } else { 0.96 } * round.max_flight.clamp(self.window / 2.0, self.window);
-        self.peak.0 = self.window;
+        self.explained = 0.0;
         self.enter(Phase::cruising(), 1);
     }
 }

@@ -9,6 +9,7 @@ use super::{Controller, Sample};
 
 /// Lone messages are paced at up to 2^4 times the rate that the window would give.
 const MAX_BOOSTS: i32 = 4;
+const MIN_TELLING_PACKETS: f64 = 8.0;
 /// Doubling past a limit loses far more than this. Less is left for cruising to judge.
 const OVERSHOOT_LOSS: f64 = 0.12;
 
@@ -34,7 +35,8 @@ impl Controller {
         let (target, enough) = (self.target_queue(), 0.6 * self.long_queue());
         let Phase::Starting(start) = &mut self.phase else { return };
         let queue = sample.rtt - self.base_rtt;
-        if queue < target {
+        // A queue met with next to nothing in flight is somebody else's, and says nothing of our rate.
+        if queue < target || sample.flight < MIN_TELLING_PACKETS * self.packet_bytes {
             start.queue_began = None;
         }
         let began = *start.queue_began.get_or_insert(sample);

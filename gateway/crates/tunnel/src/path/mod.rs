@@ -160,7 +160,7 @@ impl Path {
             return Ok(());
         }
         let outage = 2 * self.rtt() + Duration::from_millis(50);
-        if self.health.overdue_at().is_some_and(|at| now - at > outage) {
+        if self.liveness() == Liveness::Down || self.health.overdue_at().is_some_and(|at| now - at > outage) {
             self.judged_from = report.last;
             self.congestion.disregard_recent_loss(now);
         }
@@ -233,7 +233,11 @@ impl Path {
             // A block's shards share one greatest length.
             self.encoder.close();
         }
-        if matches!(sent.kind, Kind::MtuProbe | Kind::Errand) || matches!(fate, Fate::Late | Fate::Unknown) {
+        let is_before_first_answer = fate != Fate::Arrived && self.datagrams.arrived == 0;
+        if is_before_first_answer
+            || matches!(sent.kind, Kind::MtuProbe | Kind::Errand)
+            || matches!(fate, Fate::Late | Fate::Unknown)
+        {
             return;
         }
         let counts = DatagramCounts {
