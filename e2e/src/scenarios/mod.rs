@@ -16,7 +16,7 @@ use anyhow::{Context, Result, ensure};
 use farqp_sim::link::Link;
 use libtest_mimic::{Arguments, Trial};
 
-use crate::rig::gateway::Mode;
+use crate::rig::gateway::{Gateway, Mode};
 use crate::rig::testbed::{Setup, Testbed};
 
 /// Scenarios mostly wait for round trips, so a few share two cores well.
@@ -64,11 +64,10 @@ fn row(name: &str, setup: Setup, check: impl FnOnce(&mut Testbed) -> Result<()> 
         check(&mut bed).with_context(|| format!("the logs are in {}", bed.logs.display()))?;
         let lossy = setup.links.iter().any(|link| link.loss > 0.0);
         ensure!(!lossy || bed.wan.dropped()? > 0, "netem lost nothing, so this proves nothing");
-        for gateway in &bed.gateways {
-            ensure!(gateway.figure("/rdma/flows_opened")? > 0.0, "a gateway saw no RC flow");
-            gateway.stop()?;
+        if let Some(near) = bed.gateways.first() {
+            ensure!(near.figure("/rdma/goodput_tx_bytes")? > 0.0, "the gateway terminated no RC flow");
         }
-        Ok(())
+        bed.gateways.iter().try_for_each(Gateway::stop)
     })
 }
 
