@@ -123,6 +123,13 @@ impl Sim {
                 ports,
             };
             self.ask(qp, CmKind::Request(request), CM_ATTEMPTS);
+            self.after(CM_TIMEOUT * CM_ATTEMPTS, move |sim| {
+                for end in [qp, qp.peer()] {
+                    if sim.flows[end.0].phase == Phase::Connecting {
+                        sim.destroy(end);
+                    }
+                }
+            });
         }
         qp
     }
@@ -183,6 +190,16 @@ impl Sim {
         self.flows[qp.0].ended_at.is_none()
     }
 
+    /// Whether the gateways' configs let its WRITEs and SENDs complete early.
+    pub fn is_early(&self, qp: Qp) -> bool {
+        self.flows[qp.0].is_early
+    }
+
+    /// Whether the responder has executed all that was posted.
+    pub fn is_drained(&self, qp: Qp) -> bool {
+        self.flows[qp.0].executed == self.flows[qp.0].records.len()
+    }
+
     pub fn mtu(&self, qp: Qp) -> Mtu {
         self.flows[qp.0].mtu
     }
@@ -218,7 +235,7 @@ impl Sim {
             _ if sim.flows[qp.0].phase != phase => {}
             _ if attempts > 1 => sim.ask(qp, kind, attempts - 1),
             Phase::Disconnecting(stats) => sim.flows[qp.0].phase = Phase::Destroyed(stats),
-            _ => [qp, qp.peer()].into_iter().for_each(|end| sim.destroy(end)),
+            _ => {}
         });
     }
 

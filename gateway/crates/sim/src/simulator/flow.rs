@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use farqp_base::Instant;
-use farqp_wire::roce::{Fatal, Mtu};
+use farqp_wire::roce::{Fatal, Mtu, Psn};
 
 use super::HostId;
 use crate::host::{Endpoint, Op, QpConfig, QpStats, Status, WorkRequest};
@@ -34,6 +34,8 @@ pub struct Work {
 #[derive(Debug)]
 pub(super) struct Record {
     pub request: WorkRequest,
+    /// Of its first packet.
+    pub psn: Psn,
     pub posted_at: Instant,
     /// The early completions between its two hosts that the program had seen when it posted this.
     pub knows_of: u64,
@@ -120,13 +122,15 @@ impl Flow {
         if request.op.needs_own_response() { 1 } else { self.mtu.packets_for(request.len) }
     }
 
-    /// The packets of its own that answer `request`.
+    pub fn next_psn(&self) -> Psn {
+        let after =
+            |last: &Record| last.psn + self.packets_in(&last.request).max(self.answers_to(&last.request));
+        self.records.last().map_or(self.endpoint.first_psn, after)
+    }
+
+    /// The response packets that bring `request` its data.
     pub fn answers_to(&self, request: &WorkRequest) -> u32 {
-        if request.op == Op::Read {
-            self.mtu.packets_for(request.len)
-        } else {
-            request.op.needs_own_response().into()
-        }
+        if request.op == Op::Read { self.mtu.packets_for(request.len) } else { request.op.is_atomic().into() }
     }
 
     /// The work requests that succeeded and are not wholly placed.

@@ -30,8 +30,8 @@ impl Sim {
             Outcome::Answered => {
                 let flow = &mut self.flows[qp.0];
                 // The response may have completed earlier WRITEs and SENDs as well.
-                let mut open = flow.records[flow.completed..].iter_mut();
-                let record = open.find(|record| record.request.op.needs_own_response());
+                let open = flow.records[flow.completed..].iter_mut();
+                let record = open.take_while(|record| !record.psn.is_after(packet.psn())).last();
                 record.expect("a requester takes answers only to its requests").packets_taken += 1;
                 flow.note_delivery(self.now, packet.payload().len());
                 self.last_progress = self.now;

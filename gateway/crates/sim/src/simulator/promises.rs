@@ -55,7 +55,7 @@ pub(super) fn completion_is_true(flow: &Flow, status: Status, original: Option<u
         Status::Success if flow.is_early && !request.op.needs_own_response() => true,
         Status::Success => {
             flow.executed > flow.completed
-                && record.packets_taken == flow.answers_to(request)
+                && record.packets_taken >= flow.answers_to(request)
                 && original == record.original
         }
         // A QP that lost early data fails at whichever request comes next.

@@ -8,7 +8,7 @@ use crate::host::{Op, Status, WorkRequest};
 use crate::workload::Workload;
 
 /// How long early data may stay undelivered before it counts as lost.
-const GIVE_UP_AFTER: Duration = Duration::from_secs(90);
+const GIVE_UP_AFTER: Duration = Duration::from_secs(30);
 
 impl Sim {
     /// A WRITE on [`Qp::FIRST`].
@@ -29,10 +29,12 @@ impl Sim {
 
     fn post_request(&mut self, qp: Qp, request: WorkRequest) -> Work {
         let knows_of = self.early_completions(self.flows[qp.0].host, self.flows[qp.peer().0].host);
+        let psn = self.flows[qp.0].next_psn();
         let records = &mut self.flows[qp.0].records;
         let number = records.len();
         records.push(Record {
             request,
+            psn,
             posted_at: self.now,
             knows_of,
             early_number: None,

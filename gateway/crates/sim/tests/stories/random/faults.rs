@@ -13,6 +13,8 @@ pub enum Fault {
     LongOutage,
     /// The WAN holds what is on it, and delivers it late.
     Stall,
+    /// In the middle of an outage or a stall.
+    RequesterGivesUp,
     PathCut,
     HeavyLoss,
     MtuBlackHole,
@@ -37,7 +39,8 @@ impl Fault {
     pub fn draw(story: &mut Story) -> Self {
         loop {
             let fault = story.random.pick(<Self as strum::VariantArray>::VARIANTS);
-            if fault != Self::NatRebinding || story.network.has_nat {
+            let is_possible = fault != Self::NatRebinding || story.network.has_nat;
+            if is_possible && (fault.is_survivable() || !story.is_gentle) {
                 return fault;
             }
         }
@@ -55,6 +58,16 @@ impl Fault {
         )
     }
 
+    /// Whether it surely met a request. `lan_damage` counts the packets that the LANs disturbed meanwhile.
+    pub fn has_hit(self, lan_damage: u64) -> bool {
+        match self {
+            Self::LanLoss | Self::LanDisorder => lan_damage > 0,
+            // These may have met nothing but the tunnel's own probes.
+            Self::PathCut | Self::HeavyLoss | Self::MtuBlackHole => false,
+            _ => true,
+        }
+    }
+
     /// Returns when it will be over.
     pub fn strike(self, story: &mut Story, victim: Qp) -> Instant {
         story.may_fail |= !self.is_survivable();
@@ -65,7 +78,7 @@ impl Fault {
         let path = random.usize(..network.paths.len());
         let time = match self {
             Self::LongOutage => ms(random.spread(1000, 20_000)),
-            Self::Stall | Self::LanOutage => ms(random.spread(50, 10_000)),
+            Self::Stall | Self::RequesterGivesUp | Self::LanOutage => ms(random.spread(50, 10_000)),
             Self::NearGatewayKilled | Self::FarGatewayKilled | Self::BothGatewaysKilled => {
                 ms(random.spread(1, 10_000))
             }
@@ -74,7 +87,9 @@ impl Fault {
         let mut change_paths_for = |change: &dyn Fn(Link) -> Link| {
             for (path, link) in network.paths.iter().cloned().enumerate() {
                 sim.change_path(path, change);
-                sim.after(time, move |sim| sim.change_path(path, |_| link.clone()));
+                sim.after(time, move |sim| {
+                    sim.change_path(path, |now| Link { is_cut: now.is_cut, ..link.clone() })
+                });
             }
         };
         match self {
@@ -82,6 +97,14 @@ impl Fault {
             Self::MtuBlackHole => change_paths_for(&|link| link.mtu(1280)),
             Self::ShortOutage | Self::LongOutage => sim.cut_wan_for(time),
             Self::Stall => sim.stall_wan_for(time),
+            Self::RequesterGivesUp => {
+                if random.bool() {
+                    sim.stall_wan_for(time)
+                } else {
+                    sim.cut_wan_for(time)
+                }
+                sim.after(time.mul_f64(random.f64()), move |sim| sim.destroy(victim));
+            }
             Self::PathCut => sim.cut_path_for(path, time),
             Self::NatRebinding => (0..network.paths.len()).for_each(|path| sim.nat(path).rebind()),
             Self::NearGatewayKilled => sim.kill_gateway_for(near, time),
@@ -91,7 +114,7 @@ impl Fault {
                 sim.kill_gateway_for(far, time.mul_f64(random.f64()));
             }
             Self::LanLoss | Self::LanDisorder | Self::LanOutage => {
-                let link = sim.lan(host, Direction::ToHost).link().clone();
+                let link = network.lan.clone();
                 let reorder_by = Duration::from_micros(random.spread(10, 2000));
                 sim.set_lan(
                     host,
@@ -151,10 +174,15 @@ fn rebuild(story: &mut Story, hosts: [HostId; 2]) {
     if story.random.bool() {
         story.random.shuffle(&mut partners);
     }
-    old.iter().flat_map(|&(qp, _)| [qp, qp.peer()]).for_each(|end| sim.destroy(end));
+    let old_ends = || old.iter().flat_map(|&(qp, _)| [qp, qp.peer()]);
+    old_ends().for_each(|end| sim.destroy(end));
     // Sooner than this, the old QPs' packets would reach the new ones without any gateway.
     sim.run_for(secs(1) + story.rtt * 4);
+    // `early` goes on delivering without its requester, and can't know that the responder is a new one.
+    if old_ends().any(|end| sim.is_early(end) && !sim.is_drained(end)) {
+        sim.run_for(secs(20));
+    }
     for ((qpn, partner), (_, options)) in qpns.into_iter().zip(partners).zip(old) {
-        story.connect(hosts, QpOptions { qpns: Some([qpn, partner]), ..options });
+        story.connect(hosts, QpOptions { qpns: Some([qpn, partner]), receives: u64::MAX, ..options });
     }
 }

@@ -33,6 +33,7 @@ impl Draw for Rng {
 pub struct Network {
     pub setup: Setup,
     pub paths: Vec<Link>,
+    pub lan: Link,
     /// The pairs of sites that have a tunnel.
     pub tunnels: Vec<(Site, Site)>,
     pub has_nat: bool,
@@ -43,8 +44,8 @@ pub struct Network {
 impl Network {
     pub fn draw(seed: u64, random: &mut Rng) -> Self {
         let paths: Vec<_> = (0..random.pick(&[1, 1, 2, 3])).map(|_| draw_path(random)).collect();
-        let mut setup =
-            Setup::new(paths[0].clone()).seed(seed).lan(Link::lan().mbps(random.spread(1000, 100_000)));
+        let lan = Link::lan().mbps(random.spread(1000, 100_000));
+        let mut setup = Setup::new(paths[0].clone()).seed(seed).lan(lan.clone());
         setup = paths[1..].iter().cloned().fold(setup, Setup::path);
         setup = setup.requester_and_responder(draw_profile(random), draw_profile(random));
 
@@ -92,7 +93,7 @@ impl Network {
                 (config.rc.max_flows, config.rc.max_unpaired_flows) = (max_flows, max_flows / 2);
             }
         });
-        Self { setup, paths, tunnels, has_nat, is_cramped }
+        Self { setup, paths, lan, tunnels, has_nat, is_cramped }
     }
 }
 

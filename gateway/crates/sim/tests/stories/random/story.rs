@@ -2,6 +2,8 @@
 
 use std::collections::BTreeMap;
 
+use farqp_base::Instant;
+use farqp_engine::{Event, rc};
 use farqp_sim::prelude::*;
 use fastrand::Rng;
 
@@ -9,6 +11,8 @@ use super::faults::Fault;
 use super::network::{Draw, Network, draw_options, draw_profile, patient_options};
 
 const MIN_WORK_REQUESTS: usize = 200;
+/// In each round that is added because no fault has hit traffic yet.
+const EXTRA_WORK_REQUESTS: usize = 30;
 const OPS: [Op; 16] = [
     Op::Write,
     Op::Write,
@@ -66,6 +70,13 @@ pub struct Story {
     pub rtt: Duration,
     /// Whether something has happened that a QP need not survive.
     pub may_fail: bool,
+    /// Only faults that every QP must survive, so that any failure is a bug.
+    pub is_gentle: bool,
+    /// The share of large messages, in percent.
+    large_percent: u8,
+    was_hit: bool,
+    /// When every fault so far is over.
+    calm_at: Instant,
     ops: Vec<Op>,
     posted: Vec<Work>,
 }
@@ -73,7 +84,12 @@ pub struct Story {
 pub fn tell(seed: u64) -> Outcome {
     let mut story = Story::begin(seed);
     let rounds = story.random.usize(1..=3);
-    let faults = (0..rounds).map(|_| story.round(MIN_WORK_REQUESTS.div_ceil(rounds))).collect();
+    let mut faults = Vec::new();
+    while faults.len() < rounds || !story.was_hit {
+        let share =
+            if faults.len() < rounds { MIN_WORK_REQUESTS.div_ceil(rounds) } else { EXTRA_WORK_REQUESTS };
+        faults.push(story.round(share));
+    }
     story.end(faults)
 }
 
@@ -93,6 +109,7 @@ impl Story {
         let ops = (0..random.pick(&[1, 2, 4, 16])).map(|_| random.pick(&OPS)).collect();
         let rtt = network.paths.iter().map(|link| link.rtt).max().unwrap_or_default();
         let may_fail = network.is_cramped;
+        let (is_gentle, large_percent) = (random.chance(0.25), if random.chance(0.04) { 30 } else { 1 });
         let mut story = Self {
             sim,
             random,
@@ -101,6 +118,10 @@ impl Story {
             connections: Vec::new(),
             rtt,
             may_fail,
+            is_gentle,
+            large_percent,
+            was_hit: false,
+            calm_at: Instant::ZERO,
             ops,
             posted: Vec::new(),
         };
@@ -148,9 +169,9 @@ impl Story {
     pub fn post(&mut self, qp: Qp, op: Op) {
         let mtu = self.sim.mtu(qp).bytes();
         let len = match self.random.u8(..100) {
-            0 => self.random.u32(..60_000),
-            1..5 => 0,
-            5..15 => mtu * self.random.u32(1..3),
+            share if share < self.large_percent => self.random.u32(..60_000),
+            85..89 => 0,
+            89.. => mtu * self.random.u32(1..3),
             _ => self.random.spread(1, 4 * u64::from(mtu.min(1024))) as u32,
         };
         self.posted.push(self.sim.post(qp, op, len));
@@ -179,6 +200,10 @@ impl Story {
         self.work(before);
         // The fault strikes a request that is on its way, at any point of that way.
         let fault = Fault::draw(self);
+        if fault == Fault::QpnReuse {
+            // A stall would carry old packets to the new QPs, with or without gateways.
+            self.wait_for_calm();
+        }
         let victim = self.live_qp();
         let last = self.sim.post(victim, self.random.pick(&self.ops), 3000);
         self.posted.push(last);
@@ -188,10 +213,24 @@ impl Story {
         });
         self.post(victim, Op::Write);
         self.note(format_args!("{fault:?} strikes {victim:?}"));
+        let lan_damage = self.lan_damage();
         let end = fault.strike(self, victim);
         self.work(work_requests - before);
-        self.sim.run_for(end - self.sim.now());
+        self.calm_at = self.calm_at.max(end);
+        if self.random.chance(0.6) {
+            self.wait_for_calm();
+        }
+        self.was_hit |= fault.has_hit(self.lan_damage() - lan_damage);
         fault
+    }
+
+    pub fn wait_for_calm(&mut self) {
+        self.sim.run_for(self.calm_at - self.sim.now());
+    }
+
+    fn lan_damage(&self) -> u64 {
+        let damage = |&host| Direction::BOTH.map(|way| self.sim.lan(host, way).stats().disturbed());
+        self.hosts.iter().flatten().flat_map(damage).sum()
     }
 
     /// A QP with both ends alive, opened afresh if there is none.
@@ -205,7 +244,14 @@ impl Story {
     }
 
     fn end(mut self, faults: Vec<Fault>) -> Outcome {
+        self.wait_for_calm();
         self.sim.settle();
+        // The barrier fails an early WRITE that is stuck behind a SEND, where a LAN would wait for the receiver.
+        let mut events = (0..self.hosts.len() as u8).flat_map(|site| self.sim.events(Site(site)));
+        self.may_fail |= faults.contains(&Fault::ReceiverNotReady)
+            && events.any(|(_, event)| {
+                matches!(event, Event::Flow(rc::Event::FlowFailed { cause: rc::Failure::BarrierTimeout, .. }))
+            });
         let is_success = |work: &&Work| self.sim.status(**work) == Some(Status::Success);
         let succeeded = self.posted.iter().filter(is_success).count();
         if let Some(&work) = self.posted.iter().find(|work| !self.may_fail && !is_success(work)) {
