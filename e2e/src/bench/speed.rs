@@ -14,7 +14,7 @@ pub fn rows() -> Vec<Benchmark> {
 }
 
 fn measure(lab: &Lab) -> Result<String> {
-    let figures = Load::run(lab, Timing::secs(2, 8), "--size 1048576 --depth 8 --port-mbps 25000")?;
+    let figures = Load::run(lab, Timing::secs(2, 8), "--size 1048576 --depth 8 --port-mbps 100000")?;
     let mut line =
         format!("{:.2} Gb/s, {} packets resent by the host", figures.mbps() / 1e3, figures.packets_resent);
     let gigabytes = figures.timeline_bytes.iter().sum::<u64>() as f64 / 1e9;

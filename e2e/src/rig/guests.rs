@@ -46,7 +46,7 @@ fn boot() -> Result<Guests> {
         })?;
     }
     let [a, b, router] = [a, b, router].map(Node::Guest);
-    let soft_roce = "modprobe --all rdma_rxe rdma_ucm macvlan";
+    let soft_roce = "modprobe --all rdma_rxe rdma_ucm macvlan tun";
     for job in [a.spawn(soft_roce)?, b.spawn(soft_roce)?, router.spawn("modprobe --all sch_netem macvlan")?] {
         job.succeed()?;
     }

@@ -3,6 +3,7 @@
 use std::io::{IoSlice, IoSliceMut};
 use std::net::{IpAddr, SocketAddr};
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd};
+use std::time::Duration;
 
 use anyhow::{Context, Result};
 use farqp_base::{Buffer, Instant};
@@ -21,6 +22,9 @@ const SLOT_BYTES: usize = 4224;
 /// Stands in for a NIC's ring, which a busy scheduler can't overrun.
 const SOCKET_BUFFER_BYTES: usize = 64 << 20;
 
+/// As on a NIC, packets that follow closely on others wake the host together, not one by one.
+const MODERATION: Duration = Duration::from_micros(200);
+
 pub struct Nic<M> {
     pub host: Host<M>,
     pub clock: WallClock,
@@ -32,6 +36,8 @@ pub struct Nic<M> {
     /// Keeps the kernel from answering each packet with "port unreachable".
     _port: Socket,
     poller: Poller,
+    /// Until then, arrivals don't wake the host.
+    deaf_until: Instant,
     send_headers: MultiHeaders<SockaddrStorage>,
     receive_headers: MultiHeaders<()>,
     slots: Box<[[u8; SLOT_BYTES]; BATCH]>,
@@ -65,6 +71,7 @@ impl<M: Memory> Nic<M> {
             receiver,
             _port: port,
             poller: Poller::new(Waker::new()?)?,
+            deaf_until: Instant::ZERO,
             send_headers: MultiHeaders::preallocate(BATCH, None),
             receive_headers: MultiHeaders::preallocate(BATCH, None),
             slots: Box::new([[0; SLOT_BYTES]; BATCH]),
@@ -81,6 +88,9 @@ impl<M: Memory> Nic<M> {
     /// Returns whether `also` can be read.
     pub fn turn(&mut self, deadline: Option<Instant>, also: Option<BorrowedFd>) -> Result<bool> {
         let deadline = self.host.poll_timeout().into_iter().chain(deadline).min();
+        let pause =
+            deadline.map_or(self.deaf_until, |deadline| deadline.min(self.deaf_until)) - self.clock.now();
+        std::thread::sleep(pause);
         let sources = [self.receiver.as_fd()].into_iter().chain(also);
         self.poller.wait(sources, deadline.map(|deadline| deadline - self.clock.now()))?;
         if self.poller.is_ready(0) {
@@ -96,8 +106,15 @@ impl<M: Memory> Nic<M> {
         let (socket, headers) = (self.receiver.as_raw_fd(), &mut self.receive_headers);
         let received = recvmmsg(socket, headers, &mut slots, MsgFlags::MSG_DONTWAIT, None)?;
         let now = self.clock.now();
-        for packet in received.filter_map(|message| RocePacket::parse(message.iovs().next()?)) {
-            self.host.handle_packet(now, &packet);
+        let mut count = 0;
+        for message in received {
+            count += 1;
+            if let Some(packet) = message.iovs().next().and_then(RocePacket::parse) {
+                self.host.handle_packet(now, &packet);
+            }
+        }
+        if count < BATCH {
+            self.deaf_until = now + MODERATION;
         }
         Ok(())
     }
