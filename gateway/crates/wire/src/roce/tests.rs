@@ -205,3 +205,41 @@ fn cm_messages_survive_the_wire() {
     }
     assert_eq!(CmMessage::parse(&RocePacket::parse(&bytes(WRITE)).unwrap()), None);
 }
+
+fn captured() -> impl Iterator<Item = (&'static str, Vec<u8>)> {
+    let lines = include_str!("soft_roce.txt").lines().skip(1);
+    lines.filter_map(|line| line.split_once(' ')).map(|(name, packet)| (name, bytes(packet)))
+}
+
+#[test]
+fn soft_roce_packets_are_built_again_up_to_the_same_icrc() {
+    let mut count = 0;
+    for (name, known) in captured().filter(|(_, packet)| RcPacket::parse(packet).is_some()) {
+        let packet = valid(&known);
+        assert_eq!(format!("{:?}", packet.opcode()), name);
+        // Routers have lowered the TTL, and changed the header checksum with it.
+        assert_eq!(rebuilt(&packet)[12..], known[12..], "{name}");
+        count += 1;
+    }
+    assert_eq!(count, 14);
+}
+
+#[test]
+fn soft_roce_cm_messages_foretell_the_first_requests() {
+    let packet = |wanted| captured().find(|(name, _)| *name == wanted).unwrap().1;
+    let message = |name| CmMessage::parse(&RocePacket::parse(&packet(name)).unwrap()).unwrap();
+    let (CmKind::Request(request), CmKind::Reply(reply)) = (message("REQ").kind, message("REP").kind) else {
+        panic!("a request and its reply");
+    };
+    assert_eq!((request.is_rc, request.mtu, request.ports), (true, Mtu::B4096, Some((49_051, 20_001))));
+    assert_eq!((request.retry_count, request.ack_timeout_code, request.end.initiator_depth), (7, 17, 1));
+    for (first_request, receiver) in [(packet("SendOnly"), reply), (packet("ReadRequest"), request.end)] {
+        let first_request = valid(&first_request);
+        assert_eq!((first_request.dest_qpn(), first_request.psn()), (receiver.qpn, receiver.expected_psn));
+    }
+    assert_eq!(message("REP").receiver_id, message("REQ").sender_id);
+    assert_eq!(
+        ["RTU", "DREQ", "DREP"].map(|name| message(name).kind),
+        [CmKind::ReadyToUse, CmKind::Disconnect { receiver_qpn: reply.qpn }, CmKind::Disconnected]
+    );
+}
