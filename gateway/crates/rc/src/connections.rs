@@ -5,10 +5,11 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use farqp_wire::roce::{CmKind, CmMessage, CmRequest, Qpn, ack_timeout};
+use farqp_wire::roce::{CmEnd, CmKind, CmMessage, CmRequest, Psn, Qpn, ack_timeout};
 use rustc_hash::FxHashMap;
 
 use crate::key::{Hosts, Qp};
+use crate::packet::is_close;
 use crate::table::{take, unlink};
 
 /// A connection, by the id that its active side chose.
@@ -25,6 +26,8 @@ struct Connection {
     port: u16,
     local_qpn: Option<Qpn>,
     remote_qpn: Option<Qpn>,
+    /// Where the local end's requests start, or where its last flow stopped.
+    next_psn: Psn,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -32,6 +35,7 @@ pub(crate) struct Hint {
     pub port: u16,
     /// The hint is stale if the flow turns out to have another requester.
     pub local_qpn: Qpn,
+    serial: u64,
 }
 
 #[derive(Debug, Default)]
@@ -55,10 +59,10 @@ impl Connections {
                     .is_some_and(|known| known.port == port && Some(end.qpn) == known.qpn_of(is_from_local));
                 if !is_repeat {
                     self.insert(sender, port, limit);
-                    self.learn_qpn(sender, is_from_local, end.qpn);
+                    self.learn_end(sender, is_from_local, end);
                 }
             }
-            CmKind::Reply(end) => self.learn_qpn(receiver, is_from_local, end.qpn),
+            CmKind::Reply(end) => self.learn_end(receiver, is_from_local, end),
             CmKind::Reject => self.remove(receiver),
             CmKind::Disconnect { receiver_qpn } => {
                 // Either side may end it, and each numbers its connections by itself.
@@ -80,16 +84,19 @@ impl Connections {
         }
         let serial = self.next_serial;
         self.next_serial += 1;
-        self.connections.insert(key, Connection { serial, port, local_qpn: None, remote_qpn: None });
+        self.connections.insert(
+            key,
+            Connection { serial, port, local_qpn: None, remote_qpn: None, next_psn: Psn::default() },
+        );
         self.by_age.insert(serial, key);
     }
 
-    fn learn_qpn(&mut self, key: Key, is_local: bool, qpn: Qpn) {
+    fn learn_end(&mut self, key: Key, is_local: bool, CmEnd { qpn, expected_psn, .. }: CmEnd) {
         let Some(connection) = self.connections.get_mut(&key) else { return };
         if is_local {
             connection.local_qpn = Some(qpn);
         } else if connection.remote_qpn.is_none() {
-            connection.remote_qpn = Some(qpn);
+            (connection.remote_qpn, connection.next_psn) = (Some(qpn), expected_psn);
             if let Some(replaced) = self.by_remote_qp.insert(key.hosts.qp(qpn), key) {
                 self.remove(replaced);
             }
@@ -105,9 +112,19 @@ impl Connections {
         }
     }
 
-    pub fn hint(&self, remote: Qp) -> Option<Hint> {
+    /// For a flow that starts at `psn`. Anywhere but where the connection stands, it is another QP's.
+    pub fn hint(&self, remote: Qp, psn: Psn) -> Option<Hint> {
         let connection = self.connections.get(self.by_remote_qp.get(&remote)?)?;
-        Some(Hint { port: connection.port, local_qpn: connection.local_qpn? })
+        let local_qpn = connection.local_qpn.filter(|_| is_close(psn, connection.next_psn))?;
+        Some(Hint { port: connection.port, local_qpn, serial: connection.serial })
+    }
+
+    /// A flow of the connection has stopped at `psn`.
+    pub fn note_position(&mut self, remote: Qp, hint: Hint, psn: Psn) {
+        let connection = self.by_remote_qp.get(&remote).and_then(|key| self.connections.get_mut(key));
+        if let Some(connection) = connection.filter(|connection| connection.serial == hint.serial) {
+            connection.next_psn = psn;
+        }
     }
 
     pub fn forget(&mut self, remote: Qp) {

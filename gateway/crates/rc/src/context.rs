@@ -10,6 +10,7 @@ use crate::barrier::{Barrier, Waiter};
 use crate::connections::Connections;
 use crate::key::Hosts;
 use crate::record::Record;
+use crate::sizing::SteadyEstimate;
 use crate::{Config, DropReason, Estimate, Event, Stats, StreamId, Wan, packet};
 
 /// Relayed packets and CNPs that the LAN port has not taken. More are dropped as `LanQueueFull`.
@@ -26,6 +27,7 @@ const CNP_INTERVAL: Duration = Duration::from_micros(50);
 pub(crate) struct Shared {
     pub config: Config,
     pub stats: Stats,
+    pub estimate: SteadyEstimate,
     pub events: VecDeque<Event>,
     pub connections: Connections,
     pub barrier: Barrier,
@@ -90,7 +92,7 @@ pub(crate) struct Context<'a> {
 
 impl<'a> Context<'a> {
     pub fn new(now: Instant, wan: &'a mut dyn Wan, shared: &'a mut Shared) -> Self {
-        Self { now, estimate: wan.estimate(), wan, shared }
+        Self { now, estimate: shared.estimate.update(now, wan.estimate()), wan, shared }
     }
 
     pub fn since(&self, earlier: Instant) -> Duration {
@@ -125,13 +127,6 @@ impl<'a> Context<'a> {
 
     pub fn is_memory_full(&self) -> bool {
         self.shared.stats.held_memory_bytes >= self.shared.config.memory_limit
-    }
-
-    /// A time on the peer's clock, on ours.
-    pub fn local_time(&self, stamp: Instant) -> Instant {
-        self.estimate.peer_clock_ahead_ns.map_or(self.now, |ahead| {
-            Instant::from_nanos(stamp.as_nanos().saturating_sub_signed(ahead)).min(self.now)
-        })
     }
 
     /// Asks a local QP to slow down, unless `next_allowed` says that it just was.

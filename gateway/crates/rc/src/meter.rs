@@ -22,6 +22,11 @@ impl Fading {
         self.bytes / (1.0 + x * (1.0 + x * (0.5 + x / 6.0)))
     }
 
+    /// As it stood with the last bytes.
+    pub fn peak(&self) -> f64 {
+        self.bytes
+    }
+
     /// Leaves out the time since the last bytes.
     pub fn skip_to(&mut self, now: Instant) {
         self.at = now;

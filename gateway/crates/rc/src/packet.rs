@@ -24,6 +24,13 @@ pub(crate) fn seq_of(psn: Psn, near: Seq) -> Seq {
     near.wrapping_add_signed(psn.offset_from(psn_of(near)).into())
 }
 
+/// No LAN loses this many packets in a row, so PSNs that lie further apart belong to different QPs.
+pub(crate) const CLOSE_PSNS: u64 = 1 << 16;
+
+pub(crate) fn is_close(a: Psn, b: Psn) -> bool {
+    u64::from(a.offset_from(b).unsigned_abs()) <= CLOSE_PSNS
+}
+
 /// For a packet that was parsed before it was stored.
 pub(crate) fn view(packet: &Buffer) -> RcPacket<'_> {
     RcPacket::parse(packet).expect("only RC packets are stored")

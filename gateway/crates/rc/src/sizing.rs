@@ -2,6 +2,8 @@
 
 use std::time::Duration;
 
+use farqp_base::Instant;
+
 use crate::Estimate;
 
 /// How long the past may speak for a QP. QPNs are reused, often with the very same packets, so after
@@ -29,6 +31,11 @@ impl Estimate {
         self.rtt + Duration::from_millis(500)
     }
 
+    /// A time on the peer's clock, on ours. Without the offset, nothing counts as recent.
+    pub(crate) fn local_time(&self, stamp: Instant) -> Option<Instant> {
+        Some(Instant::from_nanos(stamp.as_nanos().saturating_sub_signed(self.peer_clock_ahead_ns?)))
+    }
+
     /// The time's worth of a flow's data that may be acknowledged ahead of the responder.
     pub(crate) fn ahead_time(&self) -> Duration {
         Duration::from_nanos((self.rtt.as_nanos() as f64 * AHEAD_RTTS) as u64) + SCHEDULING_JITTER
@@ -49,11 +56,45 @@ impl Estimate {
     /// What a flow may hold, while the others hold `others` of `memory_limit`.
     ///
     /// Held data cannot be taken back, so no flow gets more than two thirds of what is left, and the
-    /// last quarter goes in small pieces. It takes thousands of stalled flows to use up the limit.
+    /// last quarter goes in ever smaller pieces. It takes thousands of stalled flows to use up the limit.
     pub(crate) fn flow_limit(&self, memory_limit: usize, others: usize) -> usize {
         let large_share = (memory_limit / 4 * 3).saturating_sub(others) / 3 * 2;
-        let small_share = memory_limit.saturating_sub(others) / 1024;
+        let free = memory_limit.saturating_sub(others) as f64;
+        let small_share = (free * free / (32.0 * memory_limit as f64)) as usize;
         self.bytes_in(HELD_RTTS).max(MIN_FLOW_BYTES).min(large_share.max(small_share))
+    }
+}
+
+/// The tunnel's estimate, with a round trip that rises only slowly. A WAN that stalls and then delivers
+/// yields samples as long as the stall, and `max_age` must not grow by just the time that it guards against.
+#[derive(Debug, Default)]
+pub(crate) struct SteadyEstimate {
+    pub latest: Estimate,
+    at: Instant,
+}
+
+impl SteadyEstimate {
+    /// The round trip rises by a quarter of the time that passes, with long silences left out.
+    const RISE_DIVISOR: u32 = 4;
+    /// No first sample is believed beyond this. A satellite path takes 600 ms.
+    const MAX_FIRST_RTT: Duration = Duration::from_millis(700);
+
+    pub fn update(&mut self, now: Instant, fresh: Estimate) -> Estimate {
+        let elapsed = now - std::mem::replace(&mut self.at, now);
+        let mut rtt = fresh.rtt;
+        if rtt > self.latest.rtt {
+            let is_first = self.latest.peer_clock_ahead_ns.is_none() || self.latest.rtt.is_zero();
+            rtt = rtt.min(if is_first {
+                Self::MAX_FIRST_RTT
+            } else {
+                self.latest.rtt + elapsed.min(RECENT) / Self::RISE_DIVISOR
+            });
+        } else if rtt.is_zero() {
+            // While no path works, the last one that did is the best guess.
+            rtt = self.latest.rtt;
+        }
+        self.latest = Estimate { rtt, ..fresh };
+        self.latest
     }
 }
 
@@ -77,6 +118,6 @@ mod tests {
     #[test]
     fn a_thousand_stalled_flows_leave_room_for_another() {
         let held = (0..1000).fold(0, |held, _| held + LONG_FAT.flow_limit(4 << 30, held));
-        assert!(LONG_FAT.flow_limit(4 << 30, held) > 256 << 10);
+        assert!(LONG_FAT.flow_limit(4 << 30, held) > 64 << 10);
     }
 }

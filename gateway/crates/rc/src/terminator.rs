@@ -13,15 +13,13 @@ use crate::key::{Hosts, NearId};
 use crate::near::NearSide;
 use crate::packet::NETWORK_CONTROL_DSCP;
 use crate::record::Record;
-use crate::{Config, DropReason, Estimate, Event, FlowSnapshot, Stats, StreamId, Wan};
+use crate::{Config, DropReason, Event, FlowSnapshot, Stats, StreamId, Wan};
 
 /// Terminates the RC traffic of one tunnel, and relays everything else that is routed through it.
 #[derive(Debug)]
 pub struct Terminator {
     shared: Shared,
     sides: Sides,
-    /// For snapshots, which are taken without the tunnel at hand.
-    last_estimate: Estimate,
 }
 
 #[derive(Debug, Default)]
@@ -35,7 +33,7 @@ impl Terminator {
     pub fn new(config: Config) -> Self {
         let mut shared = Shared::default();
         shared.config = config;
-        Self { shared, sides: Sides::default(), last_estimate: Estimate::default() }
+        Self { shared, sides: Sides::default() }
     }
 
     /// A running flow stops completing early at once if the rules say so. It starts once it has drained.
@@ -52,9 +50,7 @@ impl Terminator {
         wan: &mut dyn Wan,
         work: impl FnOnce(&mut Sides, &mut Context) -> T,
     ) -> T {
-        let mut cx = Context::new(now, wan, &mut self.shared);
-        self.last_estimate = cx.estimate;
-        work(&mut self.sides, &mut cx)
+        work(&mut self.sides, &mut Context::new(now, wan, &mut self.shared))
     }
 
     /// An IP packet from the LAN that is routed into this tunnel.
@@ -164,7 +160,8 @@ impl Terminator {
     /// The near flows, then the far ones.
     pub fn flows(&self, now: Instant) -> impl Iterator<Item = FlowSnapshot> {
         let Sides { near, far, .. } = &self.sides;
-        near.snapshots(now, self.last_estimate).chain(far.snapshots(now, self.last_estimate))
+        let estimate = self.shared.estimate.latest;
+        near.snapshots(now, estimate).chain(far.snapshots(now, estimate))
     }
 }
 

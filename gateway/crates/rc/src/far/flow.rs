@@ -91,15 +91,18 @@ pub(super) struct Flow {
     pub last_response: Seq,
     /// The responder asked for a PSN that it had confirmed, as a new QP would.
     pub is_refused: bool,
-    /// The ACK to pass on when the LAN has no more to say for the moment.
+    /// The latest ACK that is not passed on yet, and whether it completes a message.
     pub unreported: Option<Buffer>,
+    pub has_unreported_end: bool,
+    /// When the reports so far would have ended, had they been evenly spaced.
+    pub reports_end_at: Instant,
     /// When the RNR NAKs began, and when the near side last heard of one.
     pub not_ready_since: Option<(Instant, Option<Instant>)>,
 
-    /// The latest sign of the requester.
-    pub vouched_at: Instant,
-    /// The same, carried forward by all progress that came in time.
-    pub alive_at: Instant,
+    /// The latest sign of the requester, on the peer's clock.
+    pub stamp: Instant,
+    /// The last progress in an unbroken run that began with such a sign.
+    pub alive_at: Option<Instant>,
     pub has_expired: bool,
     /// Since when the oldest request has been on the LAN without progress.
     pub stuck_since: Option<Instant>,
@@ -155,9 +158,11 @@ impl Flow {
             last_response: 0,
             is_refused: false,
             unreported: None,
+            has_unreported_end: false,
+            reports_end_at: cx.now,
             not_ready_since: None,
-            vouched_at: cx.local_time(open.stamp),
-            alive_at: cx.local_time(open.stamp),
+            stamp: open.stamp,
+            alive_at: None,
             has_expired: false,
             stuck_since: None,
             active_at: cx.now,
@@ -187,12 +192,13 @@ impl Flow {
     }
 
     fn is_alive(&self, now: Instant, estimate: &Estimate) -> bool {
-        now - self.alive_at <= if self.is_early() { EARLY_PATIENCE } else { estimate.max_age() }
+        let limit = if self.is_early() { EARLY_PATIENCE } else { estimate.max_age() };
+        self.alive_at.max(estimate.local_time(self.stamp)).is_some_and(|at| now - at <= limit)
     }
 
     pub fn keep_alive(&mut self, cx: &Context) {
         if self.is_alive(cx.now, &cx.estimate) {
-            self.alive_at = cx.now;
+            self.alive_at = Some(cx.now);
         }
     }
 
@@ -204,7 +210,7 @@ impl Flow {
         {
             self.is_alive(now, estimate)
         } else {
-            now - self.vouched_at <= estimate.max_age()
+            estimate.local_time(self.stamp).is_some_and(|at| now - at <= estimate.max_age())
         }
     }
 
@@ -213,9 +219,8 @@ impl Flow {
         now - self.active_at < RECENT
     }
 
-    pub fn hear(&mut self, cx: &Context, stamp: Instant, is_retry: bool) {
-        self.vouched_at = self.vouched_at.max(cx.local_time(stamp));
-        self.alive_at = self.alive_at.max(self.vouched_at);
+    pub fn hear(&mut self, stamp: Instant, is_retry: bool) {
+        self.stamp = self.stamp.max(stamp);
         if is_retry && self.phase == (Phase::NotReady { until: None }) {
             self.phase = Phase::Running;
         }
@@ -233,7 +238,7 @@ impl Flow {
                     self.end_at_hole(cx);
                 }
             }
-            Record::Stamp(stamp) => self.hear(cx, stamp, false),
+            Record::Stamp(stamp) => self.hear(stamp, false),
             Record::After(number) => self.gate.after = number,
             _ => cx.shared.count(DropReason::BadRecord),
         }

@@ -67,7 +67,7 @@ impl FarSide {
         let flow = &mut self.flows[id];
         let before = flow.phase;
         let value = change(flow, cx);
-        let deadline = flow.deadline();
+        let deadline = flow.deadline(cx);
         self.agenda.wake_by(id, &mut flow.agenda, deadline);
         if flow.has_ended() && !matches!(before, Phase::Ended { .. }) {
             let hosts = flow.hosts();
@@ -102,7 +102,7 @@ impl FarSide {
 
     pub fn handle_waiting(&mut self, cx: &mut Context, stream: StreamId, stamp: Instant, is_retry: bool) {
         if let Some(id) = self.requested_by(stream) {
-            self.handle(cx, id, |flow, cx| flow.hear(cx, stamp, is_retry));
+            self.handle(cx, id, |flow, _| flow.hear(stamp, is_retry));
         }
     }
 

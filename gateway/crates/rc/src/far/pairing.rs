@@ -10,9 +10,9 @@ use farqp_base::Instant;
 use farqp_wire::roce::{Opcode, Psn, Qpn, RcPacket, Syndrome};
 
 use crate::key::FarId;
+use crate::packet::is_close;
 
-/// Flows whose PSNs lie further apart than this may probe at the same time.
-const CONFUSABLE_PSNS: u32 = 1 << 16;
+/// Flows whose PSNs lie far apart may probe at the same time.
 const MAX_PROBES: usize = 32;
 /// A responder may have executed this much beyond a probe, before a gateway restarted.
 const MAX_EXECUTED_AHEAD: u32 = 1 << 22;
@@ -62,14 +62,10 @@ pub(super) struct Pairing {
     pub is_listed: bool,
 }
 
-fn is_confusable(a: Psn, b: Psn) -> bool {
-    a.offset_from(b).unsigned_abs() <= CONFUSABLE_PSNS
-}
-
 impl Pairing {
     pub fn may_probe(&self, now: Instant, psn: Psn) -> bool {
         let limit = if now < self.one_by_one_until { 1 } else { MAX_PROBES };
-        self.probes.len() < limit && !self.probes.iter().any(|probe| is_confusable(probe.psn, psn))
+        self.probes.len() < limit && !self.probes.iter().any(|probe| is_close(probe.psn, psn))
     }
 
     pub fn start(&mut self, flow: FarId, responder: Qpn, psn: Psn) {
@@ -116,10 +112,8 @@ impl Pairing {
         // Of k + 1 agreeing answers, at least one is not among the k that others may still be owed.
         let others =
             self.doubts.iter().filter(|doubt| doubt.until > now && doubt.responder != probe.responder);
-        let owed: u32 = others
-            .filter(|doubt| exact.is_none() || is_confusable(doubt.psn, psn))
-            .map(|doubt| doubt.count)
-            .sum();
+        let owed: u32 =
+            others.filter(|doubt| exact.is_none() || is_close(doubt.psn, psn)).map(|doubt| doubt.count).sum();
         let is_surprising = !is_successor && (owner.is_some() || exact.is_none());
         let agreeing = probe.votes.filter(|&(voted, _)| voted == qpn).map_or(0, |(_, count)| count) + 1;
         probe.votes = Some((qpn, agreeing));

@@ -2,16 +2,16 @@
 
 use std::time::Duration;
 
-use farqp_base::Buffer;
+use farqp_base::{Buffer, Instant};
 use farqp_wire::Ecn;
 use farqp_wire::roce::{Opcode, Psn, RcPacket, RnrTimer, Syndrome};
 
 use super::flow::{Flow, Phase};
 use super::transmit::REVIEW_INTERVAL;
-use crate::DropReason;
 use crate::context::Context;
 use crate::packet::{self, Seq};
 use crate::record::Record;
+use crate::{DropReason, Estimate};
 
 /// In `early`, a shorter wait for a receive buffer is hidden from the requester.
 const NOTABLE_RNR_WAIT: Duration = Duration::from_millis(20);
@@ -19,6 +19,13 @@ const NOTABLE_RNR_WAIT: Duration = Duration::from_millis(20);
 const MAX_RNR_BACKOFF: Duration = Duration::from_millis(10);
 /// A backlog that lasts this long is more than a burst from the WAN.
 const LAN_LIMIT_TIME: Duration = Duration::from_millis(100);
+
+const REPORTS_PER_RTT: u32 = 128;
+const REPORT_BURST: u32 = 16;
+
+fn report_interval(estimate: &Estimate) -> Duration {
+    estimate.rtt / REPORTS_PER_RTT
+}
 
 impl Flow {
     /// Whether a response with this PSN is what a packet in flight should bring.
@@ -83,6 +90,7 @@ impl Flow {
             && !oldest.opcode.needs_own_response()
         {
             (packets, payload) = (packets + 1, payload + oldest.len as usize);
+            self.has_unreported_end |= oldest.opcode.ends_message();
             self.confirmed += 1;
             footprint += self.pop();
         }
@@ -207,9 +215,18 @@ impl Flow {
         }
     }
 
-    /// Passes on the latest ACK or NAK. A burst of ACKs crosses the WAN as one.
+    /// ACKs cross the WAN a hundred or so a round trip, whatever the rate. A few that complete messages
+    /// may go sooner, so that a flow with little to say never waits.
+    pub fn report_at(&self, estimate: &Estimate) -> Option<Instant> {
+        let burst = if self.has_unreported_end { REPORT_BURST } else { 0 };
+        self.unreported.as_ref().map(|_| self.reports_end_at - report_interval(estimate) * burst)
+    }
+
+    /// Passes on the latest ACK or NAK.
     pub fn report(&mut self, cx: &mut Context) {
         if let Some(packet) = self.unreported.take() {
+            self.reports_end_at = self.reports_end_at.max(cx.now) + report_interval(&cx.estimate);
+            self.has_unreported_end = false;
             let is_lan_limited = self.limited_since.is_some_and(|since| cx.since(since) >= LAN_LIMIT_TIME);
             let confirmed = packet::psn_of(self.confirmed);
             self.send(cx, Record::Verdict { confirmed, is_lan_limited, packet: &packet }.encode());

@@ -30,6 +30,8 @@ const SILENCE_LIMIT: Duration = Duration::from_secs(8);
 const BARRIER_LIMIT: Duration = Duration::from_secs(2);
 /// Well within `max_age`, which the near side would otherwise take for a stall.
 pub(super) const REVIEW_INTERVAL: Duration = Duration::from_millis(100);
+/// The peer's clock is known a moment after a session starts.
+const CLOCK_REVIEW: Duration = Duration::from_millis(5);
 const MIN_ROOM_REVIEW: Duration = Duration::from_micros(200);
 /// How long an ended flow keeps its requester's QPN from being taken on a single answer.
 pub(super) const LINGER: Duration = Duration::from_secs(1);
@@ -51,7 +53,9 @@ impl Flow {
         let (after, is_fetch) = (request.after, request.opcode.needs_own_response());
         let was_expired = self.has_expired;
         self.has_expired = !self.is_fresh(cx.now, &cx.estimate, self.next);
-        if self.has_expired {
+        if cx.estimate.peer_clock_ahead_ns.is_none() && self.has_expired {
+            self.review_within(cx.now, CLOCK_REVIEW);
+        } else if self.has_expired {
             cx.shared.stats.expiries += u64::from(!was_expired);
         } else if !self.gate.pass(&mut cx.shared.barrier, self.responder.hosts, after, Waiter::Far(id)) {
             self.review_within(cx.now, REVIEW_INTERVAL);
@@ -84,7 +88,9 @@ impl Flow {
 
     /// The next packet of a paired flow.
     pub fn poll(&mut self, cx: &mut Context, id: FarId) -> Option<Buffer> {
-        self.report(cx);
+        if self.report_at(&cx.estimate).is_some_and(|at| at <= cx.now) {
+            self.report(cx);
+        }
         if self.phase != Phase::Running {
             return None;
         }
@@ -186,14 +192,16 @@ impl Flow {
         Some(self.waiting_since + if is_patient { timeout.max(PATIENT_TIMEOUT) } else { timeout })
     }
 
-    pub fn deadline(&self) -> Option<Instant> {
+    pub fn deadline(&self, cx: &Context) -> Option<Instant> {
         let phase = match self.phase {
             Phase::Probing { until } => Some(until),
             Phase::NotReady { until } => until,
             Phase::Ended { at } => Some(at + LINGER),
             Phase::Unpaired | Phase::Enlisted | Phase::Running => None,
         };
-        earliest([phase, self.resend_at(), self.review_at])
+        // One that is already due is sent when the flow is polled.
+        let report_at = self.report_at(&cx.estimate).filter(|&at| at > cx.now);
+        earliest([phase, self.resend_at(), self.review_at, report_at])
     }
 
     /// Everything but the end of a probe or of lingering, which concern the tables.

@@ -5,6 +5,8 @@ use std::time::Duration;
 const INITIAL_PACKETS: f32 = 16.0;
 /// 16 MiB at MTU 4096: a millisecond at 100 Gb/s, or ten at 10 Gb/s.
 const MAX_PACKETS: f32 = 4096.0;
+/// Spreads its multiples evenly over 0 to 1.
+const GOLDEN_STEP: f32 = 0.618_034;
 const CUT: f32 = 0.7;
 /// One loss costs a whole window of resends, so a small window probes only once in this many rounds.
 const ROUNDS_PER_PACKET: f32 = 16.0;
@@ -21,6 +23,8 @@ pub(super) struct Window {
     packets: f32,
     /// It doubles each round up to here.
     threshold: f32,
+    /// Rounds the window up as often as its fraction says, or flows with tiny windows share unequally.
+    dither: f32,
     smoothed_rtt: Duration,
     rtt_deviation: Duration,
 }
@@ -30,6 +34,7 @@ impl Default for Window {
         Self {
             packets: INITIAL_PACKETS,
             threshold: MAX_PACKETS,
+            dither: 0.0,
             smoothed_rtt: Duration::ZERO,
             rtt_deviation: Duration::ZERO,
         }
@@ -38,7 +43,7 @@ impl Default for Window {
 
 impl Window {
     pub fn packets(&self) -> u32 {
-        self.packets as u32
+        (self.packets + self.dither) as u32
     }
 
     /// For packets that were confirmed while the window was what held the flow back.
@@ -47,6 +52,7 @@ impl Window {
             return;
         }
         let confirmed = confirmed as f32;
+        self.dither = (self.dither + GOLDEN_STEP).fract();
         self.packets = if self.packets < self.threshold {
             (self.packets + confirmed).min(self.threshold)
         } else {
@@ -64,9 +70,9 @@ impl Window {
     /// Goes on with a single packet, and returns quickly to the present size if that is answered.
     pub fn restart(&mut self) {
         if self.packets > 1.0 {
-            self.threshold = self.threshold.min(self.packets.max(INITIAL_PACKETS)).max(self.packets);
+            self.threshold = self.threshold.min(INITIAL_PACKETS).max(self.packets);
         }
-        self.packets = 1.0;
+        (self.packets, self.dither) = (1.0, 0.0);
     }
 
     /// RFC 6298.

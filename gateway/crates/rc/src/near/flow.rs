@@ -32,14 +32,6 @@ const SWEEP_DELAY: Duration = Duration::from_millis(25);
 #[derive(Debug)]
 pub(super) struct Ended(pub Failure);
 
-/// Local answers pause, because the requester may be a new QP with an old number.
-#[derive(Debug)]
-pub(super) struct Doubt {
-    pub since: Instant,
-    /// The late duplicate that the requester last went back to.
-    pub resent_from: Option<Seq>,
-}
-
 /// The responder has no receive buffer.
 #[derive(Debug)]
 pub(super) struct NotReady {
@@ -99,12 +91,15 @@ pub(super) struct Flow {
     pub response_stream: Option<StreamId>,
     /// The footprint of the responses that still hold that stream's credit.
     pub unreleased_bytes: usize,
-    pub first: Seq,
+
     pub ledger: Ledger,
     pub answers: Answers,
     pub pacer: Pacer,
     pub gap: Gap,
-    pub doubt: Option<Doubt>,
+    /// The requester may be a new QP with an old number. Local answers pause until the responder's next.
+    pub is_in_doubt: bool,
+    /// The late duplicate that the requester last went back to.
+    pub late_resend: Option<Seq>,
     pub not_ready: Option<NotReady>,
     pub failed: Option<Failed>,
     /// A CM disconnect and its mark, behind the responses that are still due.
@@ -116,6 +111,8 @@ pub(super) struct Flow {
     /// One past the last packet of READ data or atomic result that the requester was sent.
     pub fetched_through: Seq,
     pub last_sequence_nak: Option<Seq>,
+    /// Progress that has not been passed on: some is, even while the flow is too far ahead.
+    pub earned_bytes: usize,
     pub is_ack_wanted: bool,
     pub is_ack_lost: bool,
     pub credits: Credits,
@@ -155,7 +152,7 @@ impl Flow {
         let mut flow = Self {
             responder,
             reply: None,
-            hint: cx.shared.connections.hint(responder),
+            hint: cx.shared.connections.hint(responder, packet.psn()),
             dscp: packet.ip().dscp(),
             source_port: packet.source_port(),
             completion: Completion::Exact,
@@ -165,12 +162,12 @@ impl Flow {
             request_stream: None,
             response_stream: None,
             unreleased_bytes: 0,
-            first,
             ledger: Ledger::new(first),
             answers: Answers::default(),
             pacer: Pacer::default(),
             gap: Gap::None,
-            doubt: None,
+            is_in_doubt: false,
+            late_resend: None,
             not_ready: None,
             failed: None,
             farewell: None,
@@ -178,6 +175,7 @@ impl Flow {
             seen_through: first,
             fetched_through: first,
             last_sequence_nak: None,
+            earned_bytes: 0,
             is_ack_wanted: false,
             is_ack_lost: false,
             credits: Credits::UNLIMITED,
@@ -222,14 +220,9 @@ impl Flow {
         }
     }
 
-    /// Until the responder has confirmed something, a new QP would expect the very PSNs that are held.
-    pub fn is_established(&self) -> bool {
-        self.ledger.confirmed() > self.first
-    }
-
     /// Whether the far side acts without the requester. It goes by the same test.
     pub fn is_early(&self) -> bool {
-        self.completion == Completion::Early && self.is_established()
+        self.completion == Completion::Early && self.ledger.is_established()
     }
 
     pub fn has_completed_early(&self) -> bool {
@@ -252,13 +245,13 @@ impl Flow {
     }
 
     pub fn usage(&self) -> Usage {
-        let is_early = self.completion == Completion::Early;
+        let has_completed_early = self.has_completed_early();
         Usage {
             memory: self.memory(),
-            bytes_at_risk: if is_early { self.ledger.ahead_payload } else { 0 },
+            bytes_at_risk: if has_completed_early { self.ledger.ahead_payload } else { 0 },
             is_busy: self.ledger.held_bytes > 0,
             is_unpaired: self.reply.is_none(),
-            has_completed_early: self.has_completed_early(),
+            has_completed_early,
         }
     }
 
@@ -273,7 +266,7 @@ impl Flow {
                 responder: self.responder,
                 dscp: self.dscp,
                 is_early: self.completion == Completion::Early,
-                is_established: self.is_established(),
+                is_established: self.ledger.is_established(),
                 stamp: self.heard_at,
             }),
         );
@@ -316,7 +309,7 @@ impl Flow {
         self.report_failure(cx.shared, cause);
         self.close_streams(cx);
         self.ledger.abandon();
-        (self.gap, self.doubt) = (Gap::None, None);
+        (self.gap, self.is_in_doubt) = (Gap::None, false);
         self.failed = Some(Failed { fatal, at: cx.now, is_nak_owed: true });
     }
 
@@ -345,7 +338,10 @@ impl Flow {
             active_at + IDLE_LIMIT
         } else if self.has_completed_early() {
             active_at + EARLY_PATIENCE
-        } else if self.is_disconnected || !self.is_established() || self.ledger.answered() == self.first {
+        } else if self.is_disconnected
+            || !self.ledger.is_established()
+            || self.ledger.answered() == self.ledger.first
+        {
             // Resends keep no such flow, since they look the same from a new QP. They start another.
             let retry_by = self.not_ready.as_ref().map(|not_ready| not_ready.waits_until + RECENT);
             (self.progress_at + estimate.max_age()).max(retry_by.unwrap_or_default())

@@ -12,6 +12,8 @@ use crate::table::trim;
 
 /// A quarter of the PSN circle, so that old and new PSNs are never confused.
 const MAX_HELD_PSNS: u64 = 1 << 22;
+/// The packets at a QP's start that its LAN could plausibly lose.
+const YOUNG_PSNS: u64 = 64;
 
 #[derive(Debug)]
 pub(super) struct Request {
@@ -23,6 +25,8 @@ pub(super) struct Request {
     accepted_at: Instant,
     answered_at: Instant,
     fingerprint: u32,
+    /// The payload's CRC, if a new QP could get this far unnoticed.
+    payload_crc: Option<u32>,
     /// The payload, or what a READ asks for.
     len: u32,
     /// The messages that have ended, this packet included.
@@ -38,7 +42,7 @@ fn fingerprint(packet: &RcPacket) -> u32 {
             hasher.update(&reth.address.wrapping_add(reth.len.into()).to_ne_bytes());
             hasher.update(&reth.rkey.to_ne_bytes());
         }
-        None => hasher.update(packet.contents()),
+        None => hasher.update(packet.meaningful_headers()),
     }
     hasher.finalize()
 }
@@ -62,6 +66,7 @@ pub(super) struct Ledger {
     answered_psns: u64,
     /// How far the end of the oldest unconfirmed message has been looked for.
     message_end: usize,
+    pub first: Seq,
     /// The lowest that the next request can have.
     expected: Seq,
     /// The MTUs that fit every packet so far.
@@ -90,6 +95,7 @@ impl Ledger {
             answered: 0,
             answered_psns: 0,
             message_end: 0,
+            first,
             expected: first,
             mtus: [Mtu::B256, Mtu::B4096],
             messages: 0,
@@ -202,6 +208,7 @@ impl Ledger {
             accepted_at: now,
             answered_at: now,
             fingerprint: fingerprint(view),
+            payload_crc: self.is_mistakable(seq).then(|| crc32fast::hash(view.payload())),
             len: len_of(view),
             messages: self.messages,
             opcode,
@@ -218,6 +225,17 @@ impl Ledger {
         (seq < self.expected).then(|| self.requests.partition_point(|request| request.seq <= seq) - 1)
     }
 
+    /// Until the responder has confirmed something, a new QP would expect the very PSNs that are held.
+    pub fn is_established(&self) -> bool {
+        self.confirmed() > self.first
+    }
+
+    /// Whether a new QP could send this PSN without first sending one that was answered long ago.
+    /// Anywhere else a payload may differ, as when a page changes while it is being written out.
+    pub fn is_mistakable(&self, seq: Seq) -> bool {
+        seq < self.first + YOUNG_PSNS || !self.is_established()
+    }
+
     /// Whether the original is still known, and this packet is not a resend of it.
     pub fn contradicts(&self, seq: Seq, packet: &RcPacket) -> bool {
         self.index_of(seq).is_some_and(|index| {
@@ -226,6 +244,9 @@ impl Ledger {
             original.opcode != packet.opcode()
                 || u64::from(original.len) != u64::from(len_of(packet)) + skipped
                 || original.fingerprint != fingerprint(packet)
+                || original
+                    .payload_crc
+                    .is_some_and(|crc| self.is_mistakable(seq) && crc != crc32fast::hash(packet.payload()))
         })
     }
 

@@ -20,6 +20,7 @@ use self::marks::Marks;
 use crate::agenda::Agenda;
 use crate::context::{Context, Shared};
 use crate::key::{Hosts, NearId, Qp};
+use crate::packet::psn_of;
 use crate::record::Record;
 use crate::table::{take, unlink};
 use crate::{Config, DropReason, Estimate, Failure, FlowSnapshot, StreamId};
@@ -145,6 +146,9 @@ impl NearSide {
         if flow.has_completed_early() {
             flow.report_failure(cx.shared, cause);
         }
+        if let Some(hint) = flow.hint {
+            cx.shared.connections.note_position(flow.responder, hint, psn_of(flow.ledger.confirmed()));
+        }
         flow.close_streams(cx);
         flow.say_farewell(cx);
         take(&mut self.by_responder, &flow.responder);
@@ -219,7 +223,7 @@ impl NearSide {
     /// A requester finds READ data congested. Returns whether `responder` has a flow here.
     pub fn handle_cnp(&mut self, cx: &Context, responder: Qp) -> bool {
         let flow = self.by_responder.get(&responder).map(|&id| &mut self.flows[id]);
-        flow.map(|flow| flow.pacer.slow_down(cx.now, cx.estimate.rate_bytes_per_sec)).is_some()
+        flow.map(|flow| flow.pacer.slow_down(cx.now)).is_some()
     }
 
     pub fn handle_reset(&mut self, cx: &mut Context) {

@@ -11,6 +11,9 @@ use crate::context::Context;
 use crate::key::NearId;
 use crate::packet::{self, Seq};
 
+/// A quarter of it is a full packet.
+const MIN_EARNED_BYTES: usize = 20_000;
+
 impl Flow {
     pub fn poll(&mut self, cx: &mut Context, id: NearId) -> Option<Buffer> {
         let reply = self.reply.filter(|_| !self.is_muted(cx));
@@ -50,17 +53,21 @@ impl Flow {
         Some(data)
     }
 
-    fn reach(&self, cx: &Context) -> Reach {
-        if self.doubt.is_some() || self.request_stream.is_none() || self.ledger.held_bytes == 0 {
+    fn reach(&mut self, cx: &Context) -> Reach {
+        if self.is_in_doubt || self.request_stream.is_none() || self.ledger.held_bytes == 0 {
             return Reach::Confirmed;
         }
         let delivered = self.delivered.read(cx.now, cx.estimate.ahead_time()) as usize;
         let max_ahead = cx.estimate.ahead_limit(cx.shared.busy_flows, delivered);
         // With less room than that, a sender that obeys its window is still never dropped.
-        let max_ahead = max_ahead.min(self.room(cx) / 8 * 7);
+        let mut max_ahead = max_ahead.min(self.room(cx) / 8 * 7);
+        if self.earned_bytes >= MIN_EARNED_BYTES {
+            // When the limit has fallen, the requester must still see progress, or it runs out of retries.
+            max_ahead = max_ahead.max(self.ledger.ahead_bytes + std::mem::take(&mut self.earned_bytes) / 4);
+        }
         if self.is_early() && !self.is_outdated {
             Reach::Accepted { max_ahead }
-        } else if self.not_ready.is_none() && self.is_established() {
+        } else if self.not_ready.is_none() && self.ledger.is_established() {
             Reach::OldestMessage { max_ahead }
         } else {
             Reach::Confirmed
@@ -69,10 +76,11 @@ impl Flow {
 
     fn next_ack(&mut self, cx: &mut Context, mut reply: Envelope) -> Option<Buffer> {
         let is_wanted = std::mem::take(&mut self.is_ack_wanted) || matches!(self.gap, Gap::Lost);
-        let is_new = is_wanted && self.ledger.acknowledge(cx.now, self.reach(cx));
+        let reach = is_wanted.then(|| self.reach(cx));
+        let is_new = reach.is_some_and(|reach| self.ledger.acknowledge(cx.now, reach));
         let answered = self.ledger.answered();
         let is_repeat =
-            std::mem::take(&mut self.is_ack_lost) && self.doubt.is_none() && answered > self.fetched_through;
+            std::mem::take(&mut self.is_ack_lost) && !self.is_in_doubt && answered > self.fetched_through;
         if !is_new && !is_repeat {
             return None;
         }
@@ -103,17 +111,14 @@ impl Flow {
 
     fn next_nak(&mut self, cx: &mut Context) -> Option<Syndrome> {
         let answered = self.ledger.answered();
-        if self.seen_through <= answered || self.doubt.is_some() {
+        if self.seen_through <= answered || self.is_in_doubt {
             return None;
         }
         if let Some(failed) = &mut self.failed {
             return std::mem::take(&mut failed.is_nak_owed).then_some(Syndrome::FatalNak(failed.fatal));
         }
         if let Some(not_ready) = &mut self.not_ready {
-            return std::mem::take(&mut not_ready.is_nak_owed).then(|| {
-                not_ready.waits_until = cx.now + not_ready.timer.wait();
-                Syndrome::RnrNak(not_ready.timer)
-            });
+            return std::mem::take(&mut not_ready.is_nak_owed).then_some(Syndrome::RnrNak(not_ready.timer));
         }
         // Each sequence NAK costs the requester a retry, which only progress gives back. It also makes it
         // resend all that is held, so a full flow waits until that buys a good deal of room.

@@ -4,15 +4,17 @@ use std::time::Duration;
 
 use farqp_base::Instant;
 
+use crate::meter::Fading;
+
 /// Nothing acknowledges READ data, so the rate recovers with time: it doubles in this.
 const DOUBLING: Duration = Duration::from_millis(100);
 /// By then any cut has worn off.
 const MEMORY: Duration = Duration::from_secs(2);
 /// Signs that come closer together speak of the same queue.
-const CUT_INTERVAL: Duration = Duration::from_millis(1);
+const CUT_INTERVAL: Duration = Duration::from_millis(10);
 const CUT: f64 = 0.75;
-/// The first cut starts from this many times the tunnel's rate.
-const HEADROOM: f64 = 4.0;
+/// A cut starts from the rate of about this long.
+const HORIZON: Duration = Duration::from_millis(10);
 const MIN_BYTES_PER_SEC: f64 = 125_000.0;
 /// A driver that wakes this late still reaches the rate.
 const BURST: Duration = Duration::from_micros(250);
@@ -21,6 +23,7 @@ const BURST: Duration = Duration::from_micros(250);
 pub(super) struct Pacer {
     /// The time of the last cut, and the bytes per second after it.
     cut: Option<(Instant, f64)>,
+    sent: Fading,
     pub free_at: Instant,
 }
 
@@ -30,14 +33,17 @@ impl Pacer {
         Some(rate * (now - at).div_duration_f64(DOUBLING).exp2())
     }
 
-    pub fn slow_down(&mut self, now: Instant, tunnel_bytes_per_sec: u64) {
+    pub fn slow_down(&mut self, now: Instant) {
         if self.cut.is_none_or(|(at, _)| now - at >= CUT_INTERVAL) {
-            let rate = self.rate(now).unwrap_or(f64::MAX).min(tunnel_bytes_per_sec as f64 * HEADROOM);
+            // A sign that comes after a pause says nothing of the rate.
+            let reached = self.sent.peak() / HORIZON.as_secs_f64();
+            let rate = self.rate(now).map_or(reached, |allowed| allowed.min(reached * 2.0));
             self.cut = Some((now, (rate * CUT).max(MIN_BYTES_PER_SEC)));
         }
     }
 
     pub fn sent(&mut self, now: Instant, len: usize) {
+        self.sent.add(now, HORIZON, len);
         if let Some(rate) = self.rate(now) {
             self.free_at = self.free_at.max(now - BURST) + Duration::from_secs_f64(len as f64 / rate);
         }

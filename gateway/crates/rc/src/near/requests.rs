@@ -6,9 +6,9 @@ use farqp_base::{Buffer, Instant};
 use farqp_wire::Ecn;
 use farqp_wire::roce::RcPacket;
 
-use super::flow::{Doubt, Ended, Flow, send_request};
+use super::flow::{Ended, Flow, send_request};
 use crate::context::{Context, Shared};
-use crate::packet::{self, Seq};
+use crate::packet::{self, CLOSE_PSNS, Seq};
 use crate::record::Record;
 use crate::sizing::RECENT;
 use crate::{Completion, DropReason, Failure};
@@ -16,10 +16,6 @@ use crate::{Completion, DropReason, Failure};
 /// How long, and behind how many later packets, a LAN may deliver one late. Then it counts as lost.
 const REORDER_TIME: Duration = Duration::from_micros(500);
 const REORDER_PACKETS: usize = 32;
-/// No LAN loses this many packets in a row: a PSN that far ahead is another QP's.
-const MAX_GAP_PSNS: u64 = 1 << 16;
-/// A flow shorter than this could be mistaken for a new QP whose first packets were lost.
-const YOUNG_PSNS: u64 = 64;
 /// The far side's idea of when the requester was last heard is at most this stale.
 const STAMP_INTERVAL: Duration = Duration::from_millis(50);
 /// Leaves time within `max_age` for a lost record to be sent again.
@@ -85,7 +81,7 @@ impl Flow {
     }
 
     fn slow_requester(&mut self, cx: &mut Context) {
-        if let Some(reply) = self.reply.filter(|_| self.doubt.is_none()) {
+        if let Some(reply) = self.reply.filter(|_| !self.is_in_doubt) {
             cx.send_cnp(&reply, &mut self.next_cnp_at);
         }
     }
@@ -129,11 +125,9 @@ impl Flow {
 
     fn wake_from_idle(&mut self, cx: &Context, packet: &RcPacket) {
         let is_new_port = std::mem::replace(&mut self.source_port, packet.source_port()) != self.source_port;
-        let is_young = self.ledger.expected() - self.first < YOUNG_PSNS;
+        let is_young = self.ledger.is_mistakable(self.ledger.expected());
         let is_suspect = is_new_port || (is_young && self.completion == Completion::Exact);
-        if is_suspect && cx.since(self.answered_at) > RECENT {
-            self.doubt = Some(Doubt { since: cx.now, resent_from: None });
-        }
+        self.is_in_doubt |= is_suspect && cx.since(self.answered_at) > RECENT;
         self.progress_at = cx.now;
         self.delivered.skip_to(cx.now);
     }
@@ -153,7 +147,7 @@ impl Flow {
     }
 
     fn handle_gap(&mut self, cx: &mut Context, packet: &RcPacket, seq: Seq) -> Result<(), Ended> {
-        let is_jump = seq > self.seen_through.max(self.ledger.expected()) + MAX_GAP_PSNS;
+        let is_jump = seq > self.seen_through.max(self.ledger.expected()) + CLOSE_PSNS;
         let is_quiet = cx.since(self.answered_at) > RECENT;
         let is_stalled = cx.since(self.progress_at) > cx.estimate.max_age();
         if self.ledger.is_drained() && (is_jump || is_quiet) || is_jump && is_stalled {
@@ -197,8 +191,8 @@ impl Flow {
             }
         } else if is_fetch && self.answers.is_recent(cx.now, seq) {
             let wanted = seq..self.ledger.end_of(seq);
-            if self.doubt.is_none() && self.answers.ask_again(wanted) > OVERRUN_PACKETS && went_back {
-                self.pacer.slow_down(cx.now, cx.estimate.rate_bytes_per_sec);
+            if !self.is_in_doubt && self.answers.ask_again(wanted) > OVERRUN_PACKETS && went_back {
+                self.pacer.slow_down(cx.now);
             }
         } else if !is_fetch && self.ledger.is_recent(cx.now, seq) {
             // Before a READ, the resend of that READ brings the answer. An ACK could fall inside its response.
@@ -227,16 +221,15 @@ impl Flow {
     ) -> Result<(), Ended> {
         let quiet = cx.since(self.answered_at);
         let is_ahead = self.ledger.ahead_bytes > 0;
-        let is_second_time = self.doubt.as_ref().is_some_and(|doubt| doubt.resent_from == Some(seq));
+        let is_second_time = self.late_resend == Some(seq);
         let holds_nothing = self.reply.is_none() || self.failed.is_some() || self.ledger.is_drained();
         let is_evident = is_second_time || quiet > cx.estimate.max_age();
         let is_harmless = holds_nothing || !is_ahead && (is_fetch || quiet > RECENT);
         if seq <= self.ledger.confirmed() && (is_evident || is_harmless) {
             return REPLACED;
         }
-        let doubt = self.doubt.get_or_insert(Doubt { since: cx.now, resent_from: None });
-        if went_back || doubt.resent_from.is_none() {
-            doubt.resent_from = Some(seq);
+        if !std::mem::replace(&mut self.is_in_doubt, true) || went_back {
+            self.late_resend = Some(seq);
         }
         Ok(())
     }
@@ -244,8 +237,8 @@ impl Flow {
     fn handle_after_failure(&mut self, cx: &mut Context, packet: &RcPacket, seq: Seq) -> Result<(), Ended> {
         let Some(failed) = &mut self.failed else { return Ok(()) };
         // A new QP would show itself by sending the earlier PSNs first, unless there are none.
-        let may_be_new = seq == self.first && cx.since(failed.at) > RECENT;
-        if may_be_new || seq > self.seen_through + MAX_GAP_PSNS || self.ledger.contradicts(seq, packet) {
+        let may_be_new = seq == self.ledger.first && cx.since(failed.at) > RECENT;
+        if may_be_new || seq > self.seen_through + CLOSE_PSNS || self.ledger.contradicts(seq, packet) {
             return REPLACED;
         }
         failed.is_nak_owed |= seq <= self.ledger.answered() || cx.since(self.answered_at) > RECENT;
@@ -268,8 +261,9 @@ impl Flow {
         let (is_early, is_oldest) = (self.is_early(), seq <= self.ledger.answered());
         let mut is_retry = false;
         if let Some(not_ready) = &mut self.not_ready {
-            is_retry = is_oldest && !not_ready.is_nak_owed && std::mem::take(&mut not_ready.awaits_retry);
-            not_ready.is_nak_owed |= is_early && cx.now >= not_ready.waits_until;
+            let has_heard_nak = !not_ready.is_nak_owed || self.is_in_doubt;
+            is_retry = is_oldest && has_heard_nak && std::mem::take(&mut not_ready.awaits_retry);
+            not_ready.is_nak_owed |= is_early && seq == self.ledger.answered();
         }
         if is_retry {
             self.progress_at = cx.now;

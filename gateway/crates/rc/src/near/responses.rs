@@ -17,7 +17,7 @@ impl Flow {
         if record == Record::Packet {
             self.unreleased_bytes += message.footprint();
         }
-        if cx.now >= self.expires_at(&cx.estimate) && self.ledger.answered() == self.first {
+        if cx.now >= self.expires_at(&cx.estimate) && self.ledger.answered() == self.ledger.first {
             return Err(Ended(Failure::Stalled));
         }
         match record {
@@ -87,10 +87,12 @@ impl Flow {
             Syndrome::Ack(_) if named + 1 == self.ledger.confirmed() => self.learn_counters(aeth, true),
             Syndrome::RnrNak(timer) => {
                 self.learn_counters(aeth, false);
-                let waits_until = self.not_ready.as_ref().map_or(cx.now, |earlier| earlier.waits_until);
+                // In `early` each of the requester's retries is answered here, so only the first is news.
                 let awaits_retry = !self.is_early();
-                let is_nak_owed = awaits_retry || cx.now >= waits_until;
-                self.not_ready = Some(NotReady { timer, is_nak_owed, awaits_retry, waits_until });
+                if awaits_retry || self.not_ready.is_none() {
+                    let waits_until = cx.now + timer.wait();
+                    self.not_ready = Some(NotReady { timer, is_nak_owed: true, awaits_retry, waits_until });
+                }
             }
             Syndrome::FatalNak(fatal) => {
                 self.learn_counters(aeth, false);
@@ -103,7 +105,7 @@ impl Flow {
             }
             _ => {}
         }
-        self.resolve_doubt(cx);
+        self.resolve_doubt();
         self.vouch(cx, false);
         Ok(())
     }
@@ -130,7 +132,7 @@ impl Flow {
             self.close_streams(cx);
             self.gap.declare_lost(cx.shared);
         }
-        self.resolve_doubt(cx);
+        self.resolve_doubt();
         Ok(())
     }
 
@@ -142,6 +144,7 @@ impl Flow {
             return;
         }
         self.not_ready = None;
+        self.earned_bytes += confirmed.footprint;
         self.delivered.add(cx.now, cx.estimate.ahead_time(), confirmed.footprint);
         self.goodput.add(cx.now, confirmed.payload);
         cx.shared.stats.goodput_tx_bytes += confirmed.payload as u64;
@@ -161,14 +164,10 @@ impl Flow {
         }
     }
 
-    /// A responder that goes on where the flow stood is the old QP. Responses that were already on
-    /// their way prove nothing, unless they leave nothing to wait for.
-    fn resolve_doubt(&mut self, cx: &Context) {
-        let is_settled = self.ledger.held_bytes == 0;
-        if let Some(doubt) =
-            self.doubt.take_if(|doubt| is_settled || cx.since(doubt.since) >= cx.estimate.rtt / 2)
-        {
-            self.is_ack_lost |= doubt.resent_from.is_some_and(|seq| seq >= self.fetched_through);
+    /// A responder that goes on where the flow stood is the old QP, so a late duplicate was a resend.
+    fn resolve_doubt(&mut self) {
+        if std::mem::take(&mut self.is_in_doubt) {
+            self.is_ack_lost |= self.late_resend.is_some_and(|seq| seq >= self.fetched_through);
         }
     }
 }

@@ -6,7 +6,7 @@ use farqp_base::Instant;
 use farqp_wire::roce::Mtu;
 
 use super::flow::Flow;
-use crate::{Estimate, FlowSnapshot, FlowState, Limit, Role};
+use crate::{Completion, Estimate, FlowSnapshot, FlowState, Limit, Role};
 
 /// Soft-RoCE stops at 129 unacknowledged packets, and cannot be told from a program by anything else.
 const SMALL_WINDOW: std::ops::RangeInclusive<u64> = 128..=130;
@@ -20,7 +20,7 @@ impl Flow {
             name: self.name(),
             role: Role::Near,
             state,
-            completion: self.completion,
+            completion: if self.is_outdated { Completion::Exact } else { self.completion },
             rule: self.rule,
             port: self.hint.map(|hint| hint.port),
             request_dscp: self.dscp,

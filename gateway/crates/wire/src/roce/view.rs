@@ -204,11 +204,12 @@ impl<'a> RcPacket<'a> {
         &rest[self.opcode.extension_len()..rest.len() - self.pad_len()]
     }
 
-    /// The extension headers and the data: all that a resend must repeat.
+    /// The extension headers, without the compare field of a FETCH ADD. Soft-RoCE leaves that
+    /// uninitialised, so it differs in each resend.
     #[inline]
-    pub fn contents(&self) -> &'a [u8] {
-        let rest = self.after_bth();
-        &rest[..rest.len() - self.pad_len()]
+    pub fn meaningful_headers(&self) -> &'a [u8] {
+        let unused = if self.opcode == Opcode::FetchAdd { size_of::<u64>() } else { 0 };
+        &self.after_bth()[..self.opcode.extension_len() - unused]
     }
 
     /// The connection's MTU, which only a FIRST or MIDDLE packet shows.
@@ -230,7 +231,8 @@ impl<'a> RcPacket<'a> {
     /// AckReq and MigReq, and in its pad bytes.
     pub fn repeats(&self, original: &RcPacket) -> bool {
         (self.opcode, self.dest_qpn(), self.psn()) == (original.opcode, original.dest_qpn(), original.psn())
-            && self.contents() == original.contents()
+            && (self.meaningful_headers(), self.payload())
+                == (original.meaningful_headers(), original.payload())
     }
 }
 
