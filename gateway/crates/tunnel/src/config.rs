@@ -57,7 +57,7 @@ pub struct ClassConfig {
     pub weight: u32,
     /// Served before every class without it.
     pub priority: bool,
-    /// Up to this rate the class is served first of all.
+    /// Up to this rate, counted in the hosts' IP packets, the class is served first of all.
     pub reserved_bps: Option<u64>,
     /// Sends everything on two paths at once.
     pub duplicate: bool,

@@ -2,3 +2,4 @@
 
 mod plain;
 mod random;
+mod wan;

@@ -22,11 +22,7 @@ pub struct Cruising {
 impl Controller {
     pub(super) fn cruise(&mut self, now: Instant, round: &Round, Cruising { mut empty_rounds }: Cruising) {
         if !round.was_busy() {
-            // Under a long queue, the loss is somebody else's doing.
-            if round.min_rtt - self.base_rtt < self.long_queue() {
-                self.loss.accept(now, &round.tally);
-            }
-            return;
+            return self.accept_untested_loss(now, round);
         }
         let (queue, target, used) = (round.min_rtt - self.base_rtt, self.target_queue(), round.used());
         // The square root lets a small window gain on a large one, so tunnels converge on equal shares.

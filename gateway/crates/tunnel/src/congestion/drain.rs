@@ -23,7 +23,7 @@ impl Controller {
     pub(super) fn begin_drain(&mut self, round: &Round, was: Option<Competing>) {
         let drain = Draining { window_before: self.window, rtt_before: round.min_rtt, first_rtt: None, was };
         self.window = round.used() * (0.98 * self.base_rtt / round.min_rtt).max(0.1);
-        self.loss.take_doubtful();
+        self.loss.forget_recent();
         self.explained = 0.0;
         self.enter(Phase::Draining(drain), 1);
     }

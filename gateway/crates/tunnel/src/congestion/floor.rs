@@ -28,6 +28,7 @@ pub struct LossFloor {
     /// Rounds with more loss than the floor, which are not yet known to be either kind.
     doubtful: Tally,
     doubtful_rounds: u32,
+    last_round: Tally,
     lost_at: Option<Instant>,
     untested_rounds: u32,
     confirmations: u32,
@@ -51,7 +52,18 @@ impl LossFloor {
         }
     }
 
-    /// Takes a round that may have. Returns the loss so far once it stands `margin` above the floor.
+    /// Takes a round that didn't fill the window, but whose bursts may have overfilled a buffer.
+    /// That shows as runs of loss beside a queue, or as loss that the next round lacks.
+    pub fn accept_unless_overflow(&mut self, now: Instant, round: &Tally, met_queue: bool) {
+        let overflowed = met_queue && round.mean_burst() > 2.0;
+        let last =
+            std::mem::replace(&mut self.last_round, if overflowed { Tally::default() } else { *round });
+        if !last.exceeds(round, 0.0) {
+            self.accept(now, &last);
+        }
+    }
+
+    /// Takes a round that filled the window. Returns the loss so far once it stands `margin` above the floor.
     pub fn weigh(&mut self, now: Instant, round: &Tally, margin: f64) -> Option<Tally> {
         if round.exceeds(&self.floor, margin) {
             self.take_doubtful();
@@ -68,7 +80,13 @@ impl LossFloor {
         None
     }
 
-    pub fn take_doubtful(&mut self) -> Tally {
+    /// Forgets all loss that is not yet in the floor.
+    pub fn forget_recent(&mut self) {
+        self.take_doubtful();
+        self.last_round = Tally::default();
+    }
+
+    fn take_doubtful(&mut self) -> Tally {
         self.doubtful_rounds = 0;
         std::mem::take(&mut self.doubtful)
     }

@@ -56,7 +56,7 @@ impl Controller {
             rounds: 0,
         };
         self.window = 0.95 * delivered;
-        self.loss.take_doubtful();
+        self.loss.forget_recent();
         // Losses are declared a little late, so the second round too holds some from before.
         self.enter(Phase::TestingLoss(test), 2);
     }

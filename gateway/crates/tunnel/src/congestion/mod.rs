@@ -26,6 +26,8 @@ use crate::CongestionState;
 
 const INITIAL_WINDOW_PACKETS: f64 = 64.0;
 const MIN_WINDOW_PACKETS: f64 = 4.0;
+/// Less than this is lost in the jitter of timers and batches.
+const MIN_QUEUE: f64 = 0.001;
 /// On a LAN, a round trip is too short to tell a queue from the scheduler's jitter.
 const MIN_ROUND: Duration = Duration::from_millis(2);
 
@@ -142,13 +144,13 @@ impl Controller {
         if let Phase::TestingLoss(test) = self.phase {
             (self.window, self.phase) = (test.window_before, Phase::cruising());
         }
-        self.loss.take_doubtful();
+        self.loss.forget_recent();
         self.round = Round::new(now, self.window);
     }
 
     /// The queue that we keep, so that the bottleneck never runs dry between two reports.
     fn target_queue(&self) -> f64 {
-        (0.03 * self.base_rtt).max(0.001)
+        (0.03 * self.base_rtt).max(MIN_QUEUE)
     }
 
     /// More than several tunnels keep between them.

@@ -2,13 +2,13 @@
 
 use farqp_base::Instant;
 
-use super::Controller;
 use super::compete::Competing;
 use super::cruise::Cruising;
 use super::drain::Draining;
 use super::loss_test::LossTest;
 use super::round::Round;
 use super::start::Starting;
+use super::{Controller, MIN_QUEUE};
 
 /// In a smaller round, one burst of random loss can take half.
 const FLOOD_PACKETS: f64 = 100.0;
@@ -64,6 +64,13 @@ impl Controller {
             if let Phase::Competing(competing) = &mut self.phase {
                 competing.restart(now, most / self.packet_bytes);
             }
+        }
+    }
+
+    pub(super) fn accept_untested_loss(&mut self, now: Instant, round: &Round) {
+        // Under a standing queue, the loss is somebody else's doing.
+        if round.min_rtt - self.base_rtt < self.long_queue() {
+            self.loss.accept_unless_overflow(now, &round.tally, round.max_rtt - self.base_rtt > MIN_QUEUE);
         }
     }
 

@@ -4,7 +4,6 @@ use farqp_base::Instant;
 
 use super::phase::Phase;
 use super::round::Round;
-use super::tally::Tally;
 use super::{Controller, Sample};
 
 /// Lone messages are paced at up to 2^4 times the rate that the window would give.
@@ -20,8 +19,6 @@ pub struct Starting {
     boosted_flight: f64,
     /// The sample with which the present queue began.
     queue_began: Option<Sample>,
-    /// Counted as random only once a faster round has been no worse.
-    last_round: Tally,
 }
 
 impl Starting {
@@ -57,7 +54,7 @@ impl Controller {
         if round.tally.exceeds(self.loss.tally(), OVERSHOOT_LOSS) {
             return self.begin_loss_test(now, round, round.tally);
         }
-        self.loss.accept(now, &std::mem::replace(&mut start.last_round, round.tally));
+        self.accept_untested_loss(now, round);
         if round.was_busy() {
             start.boosts = 0;
         } else if round.max_flight > 4.0 * self.packet_bytes {

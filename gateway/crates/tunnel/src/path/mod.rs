@@ -141,7 +141,7 @@ impl Path {
 
     /// Seconds until a datagram sent now is delivered, allowing for the chance that it must be resent.
     pub fn delay(&self) -> f64 {
-        self.rtt().as_secs_f64() * (0.5 + (5.0 * self.random_loss()).min(1.0))
+        self.rtt().as_secs_f64() * (0.5 + (10.0 * self.random_loss()).min(2.0))
     }
 
     pub fn handle_report(&mut self, now: Instant, report: &Report<'_>) -> Result<(), DropReason> {

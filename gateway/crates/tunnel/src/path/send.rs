@@ -19,6 +19,8 @@ const PACING_SLACK: Duration = Duration::from_micros(500);
 /// While reports are overdue, the window opens as if they were coming, for this many round trips.
 /// Lost or delayed reports then don't idle the link.
 const COASTING_RTTS: f64 = 1.5;
+/// A lone request may run this far ahead of the pace and the window, which then make up for it.
+const URGENT_PACKETS: f64 = 4.0;
 /// A datagram this close to full is padded, so that its batch can go on.
 const MAX_PADDING: usize = 40;
 
@@ -149,21 +151,23 @@ impl Path {
     }
 
     /// How many bytes may go now. With none, notes when to look again.
-    fn allowance(&mut self, now: Instant, pace: f64) -> Option<usize> {
+    fn allowance(&mut self, now: Instant, pace: f64, is_urgent: bool) -> Option<usize> {
         let (rtt, packet) = (self.rtt(), self.mtu.get() as f64);
         let quantum = (pace * report_delay(rtt).as_secs_f64().min(0.001)).max(packet);
         let longest_coast = COASTING_RTTS * rtt.as_secs_f64();
         let overdue_at = self.health.overdue_at();
         let coasted = overdue_at.map_or(0.0, |at| (now - at).as_secs_f64().min(longest_coast));
-        let excess = self.ledger.flight_bytes() as f64 - self.congestion.window();
+        let advance = if is_urgent { URGENT_PACKETS * packet } else { 0.0 };
+        let paced_until = self.paced_until - Duration::from_secs_f64(advance / pace);
+        let excess = self.ledger.flight_bytes() as f64 - self.congestion.window() - advance;
         let room = coasted * self.rate() - excess;
         if room <= 0.0 {
             let coast = (excess + quantum) / self.rate();
             let opens_at =
                 overdue_at.filter(|_| coast <= longest_coast).map(|at| at + Duration::from_secs_f64(coast));
-            self.send_at = opens_at.map(|at| at.max(self.paced_until).max(now + Duration::from_micros(1)));
-        } else if now < self.paced_until {
-            self.send_at = Some(self.paced_until);
+            self.send_at = opens_at.map(|at| at.max(paced_until).max(now + Duration::from_micros(1)));
+        } else if now < paced_until {
+            self.send_at = Some(paced_until);
         } else {
             return Some(room.min(quantum).ceil() as usize);
         }
@@ -190,7 +194,8 @@ impl Path {
             self.encoder.earn(0, idle.as_secs_f64() * self.rate(), self.congestion.window());
         }
         let pace = self.congestion.pace(self.rtt(), self.ledger.flight_bytes() as f64).min(self.cap());
-        let allowance = self.allowance(tx.now, pace)?;
+        let is_urgent = !self.copies.is_empty() || (taste == Some(Taste::Urgent) && outbox.has_fresh());
+        let allowance = self.allowance(tx.now, pace, is_urgent)?;
 
         let source = match self.lanes.next() {
             0 => self.route.home,

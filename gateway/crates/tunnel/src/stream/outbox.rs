@@ -178,6 +178,11 @@ impl Outbox {
         self.classes.has_work()
     }
 
+    /// Whether a stream that was idle has something to send.
+    pub fn has_fresh(&self) -> bool {
+        self.classes.iter().any(|class| !class.fresh.is_empty())
+    }
+
     pub fn pick(&mut self, now: Instant, taste: Taste) -> Option<Pick> {
         loop {
             let class = self.classes.next(now)?;
