@@ -66,9 +66,11 @@ pub struct Estimate {
     pub up: bool,
     /// Of the slowest path in use.
     pub rtt: Duration,
+    /// The same without queues and stalls.
+    pub base_rtt: Duration,
     /// What the paths' windows allow together. It grows while the windows are in use.
     pub rate_bytes_per_sec: u64,
     pub loss: f64,
-    /// The peer's clock minus ours, to within half a round trip.
+    /// The peer's clock minus ours. A stall can make it too high, but never too low.
     pub peer_clock_ahead_ns: Option<i64>,
 }

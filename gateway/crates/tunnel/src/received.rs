@@ -151,6 +151,7 @@ impl Received {
             bitmap_start,
             last,
             bitmap: &bitmap[..len],
+            arrived_ns: self.newest_at.as_nanos(),
             delay_us: (now - self.newest_at).as_micros() as u64,
             marked: self.marked,
             late: self.late,

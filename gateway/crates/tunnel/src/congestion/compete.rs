@@ -96,9 +96,7 @@ impl Controller {
     pub(super) fn compete(&mut self, now: Instant, round: &Round, mut competing: Competing) {
         let has_queue = round.max_rtt - self.base_rtt > self.target_queue();
         competing.seen.add(&round.tally);
-        if self.loss.tally().exceeds(&competing.seen, 0.0)
-            && competing.seen.total > self.loss.tally().total.min(1000.0)
-        {
+        if self.loss.tally().exceeds_sample(&competing.seen, 0.0) {
             self.loss.learn(now, &std::mem::take(&mut competing.seen), true);
         }
         let floor = self.loss.tally();

@@ -19,6 +19,11 @@ pub struct Cruising {
     empty_rounds: i32,
 }
 
+impl Cruising {
+    /// A stall of either gateway can pass for a queue, so growth is quick to come back.
+    pub const AFTER_START: Self = Self { empty_rounds: 5 };
+}
+
 impl Controller {
     pub(super) fn cruise(&mut self, now: Instant, round: &Round, Cruising { mut empty_rounds }: Cruising) {
         if !round.was_busy() {

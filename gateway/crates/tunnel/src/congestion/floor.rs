@@ -58,7 +58,7 @@ impl LossFloor {
         let overflowed = met_queue && round.mean_burst() > 2.0;
         let last =
             std::mem::replace(&mut self.last_round, if overflowed { Tally::default() } else { *round });
-        if !last.exceeds(round, 0.0) {
+        if !last.exceeds_sample(round, 0.0) {
             self.accept(now, &last);
         }
     }
@@ -93,7 +93,7 @@ impl LossFloor {
 
     /// Takes what a test at a lower rate found.
     pub fn learn(&mut self, now: Instant, test: &Tally, was_ours: bool) {
-        if self.floor.exceeds(test, 0.0) || test.exceeds(&self.floor, 0.0) {
+        if self.floor.exceeds_sample(test, 0.0) || test.exceeds(&self.floor, 0.0) {
             *self = Self::default();
         }
         self.accept(now, test);

@@ -74,14 +74,13 @@ impl Controller {
         }
         let excess = test.suspect.rate() - self.loss.tally().rate();
         let at_stake = if excess > 0.004 { excess } else { test.suspect.rate() };
-        let has_seen_enough = at_stake * test.seen.total > 10.0 * test.suspect.mean_burst();
-        let was_ours = test.suspect.exceeds(&test.seen, at_stake / 3.0);
-        let is_sure = was_ours || at_stake > 3.0 * test.seen.error();
-        if !(has_seen_enough && is_sure) && test.rounds < MAX_ROUNDS {
+        let was_ours = test.suspect.exceeds_sample(&test.seen, at_stake / 3.0);
+        let has_seen_enough = at_stake * test.seen.total > 20.0 * test.suspect.mean_burst();
+        let is_sure = was_ours || (has_seen_enough && at_stake > 3.0 * test.seen.error());
+        if !is_sure && test.rounds < MAX_ROUNDS {
             self.phase = Phase::TestingLoss(test);
             return;
         }
-        let was_ours = was_ours && (has_seen_enough || test.suspect.mean_burst() < 4.0);
         self.loss.learn(now, &test.seen, was_ours);
         if was_ours {
             self.window = test.delivered / (1.0 - self.loss.tally().rate().min(0.5));

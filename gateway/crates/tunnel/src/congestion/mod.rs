@@ -108,8 +108,11 @@ impl Controller {
         }
     }
 
-    pub fn handle_arrival(&mut self, data_bytes: usize) {
-        self.round.tally.count_arrival();
+    pub fn handle_arrivals(&mut self, packets: u64) {
+        self.round.tally.count_arrivals(packets);
+    }
+
+    pub fn handle_delivery(&mut self, data_bytes: usize) {
         self.round.arrived_bytes += data_bytes as f64;
     }
 

@@ -61,8 +61,10 @@ impl Controller {
         let most = 2.0 * (1.0 - round.tally.rate()) * round.window.max(round.max_flight);
         if round.tally.total >= FLOOD_PACKETS && round.tally.rate() > 0.5 && self.window > most {
             self.window = most;
-            if let Phase::Competing(competing) = &mut self.phase {
-                competing.restart(now, most / self.packet_bytes);
+            match &mut self.phase {
+                Phase::Competing(competing) => competing.restart(now, most / self.packet_bytes),
+                Phase::Starting(_) => self.begin_loss_test(now, round, round.tally),
+                _ => {}
             }
         }
     }

@@ -2,12 +2,15 @@
 
 use farqp_base::Instant;
 
+use super::cruise::Cruising;
 use super::phase::Phase;
 use super::round::Round;
 use super::{Controller, Sample};
 
 /// Lone messages are paced at up to 2^4 times the rate that the window would give.
 const MAX_BOOSTS: i32 = 4;
+/// So many bytes, which any buffer holds, have so many boosts from the start.
+const FIRST_BURST: (f64, i32) = (48_000.0, 2);
 const MIN_TELLING_PACKETS: f64 = 8.0;
 /// Doubling past a limit loses far more than this. Less is left for cruising to judge.
 const OVERSHOOT_LOSS: f64 = 0.12;
@@ -23,7 +26,8 @@ pub struct Starting {
 
 impl Starting {
     pub fn pacing_gain(&self, flight: f64) -> f64 {
-        1.5 * if flight <= self.boosted_flight { 2_f64.powi(self.boosts) } else { 1.0 }
+        let boosts = if flight <= self.boosted_flight { self.boosts } else { 0 };
+        1.5 * 2_f64.powi(if flight <= FIRST_BURST.0 { boosts.max(FIRST_BURST.1) } else { boosts })
     }
 }
 
@@ -47,7 +51,7 @@ impl Controller {
             ((sample.sent_through - began.sent_through) as f64 / lasted).max(sample.flight / sample.rtt);
         self.window = (rate * (self.base_rtt + target)).min(self.window * 2_f64.powi(start.boosts));
         self.round = Round::new(now, self.window);
-        self.enter(Phase::cruising(), 2);
+        self.enter(Phase::Cruising(Cruising::AFTER_START), 2);
     }
 
     pub(super) fn start(&mut self, now: Instant, round: &Round, mut start: Starting) {

@@ -1,5 +1,8 @@
 //! Counts of lost and arrived packets, with enough about runs to judge bursty loss.
 
+/// A longer run counts as several, or a flood would pass for a few unlucky bursts.
+const LONGEST_CHANCE_RUN: u32 = 40;
+
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Tally {
     pub total: f64,
@@ -10,8 +13,8 @@ pub struct Tally {
 }
 
 impl Tally {
-    pub fn count_arrival(&mut self) {
-        self.total += 1.0;
+    pub fn count_arrivals(&mut self, packets: u64) {
+        self.total += packets as f64;
     }
 
     /// `run` is how many were lost in a row, this one included.
@@ -19,7 +22,7 @@ impl Tally {
         self.total += 1.0;
         self.lost += 1.0;
         self.runs += f64::from(run == 1);
-        self.run_squares += f64::from(2 * run - 1);
+        self.run_squares += f64::from(2 * run.min(LONGEST_CHANCE_RUN) - 1);
     }
 
     pub fn add(&mut self, other: &Self) {
@@ -55,6 +58,12 @@ impl Tally {
         if self.runs > 0.0 { (self.lost / self.runs).max(1.0) } else { 1.0 }
     }
 
+    /// Like `exceeds`, for a small other sample that may have lost nothing by luck.
+    pub fn exceeds_sample(&self, sample: &Self, margin: f64) -> bool {
+        let luck = (self.run_squares / self.total.max(1.0) / sample.total.max(1.0)).sqrt();
+        self.exceeds(sample, margin) && self.rate() - sample.rate() > 3.0 * luck.hypot(self.error())
+    }
+
     /// Whether this loss rate is above the other by `margin` and by more than chance explains.
     pub fn exceeds(&self, other: &Self, margin: f64) -> bool {
         let excess = self.rate() - other.rate();
@@ -66,9 +75,9 @@ impl Tally {
 mod tests {
     use super::*;
 
-    fn tally(arrived: u32, runs: u32, run_length: u32) -> Tally {
+    fn tally(arrived: u64, runs: u32, run_length: u32) -> Tally {
         let mut tally = Tally::default();
-        (0..arrived).for_each(|_| tally.count_arrival());
+        tally.count_arrivals(arrived);
         (0..runs).flat_map(|_| 1..=run_length).for_each(|run| tally.count_loss(run));
         tally
     }

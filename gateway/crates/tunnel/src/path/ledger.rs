@@ -126,6 +126,10 @@ impl Ledger {
         self.first
     }
 
+    pub fn first_unsettled(&self) -> u64 {
+        self.holes.front().map_or(self.reported_end, |hole| hole.number)
+    }
+
     /// Holes don't count: they have left the path, one way or the other.
     pub fn flight_bytes(&self) -> u64 {
         self.sent_bytes - self.reported_bytes
@@ -292,8 +296,7 @@ impl Ledger {
     pub fn trim(&mut self, now: Instant, rtt: Duration) {
         let watch = (rtt / 2).max(2 * self.reordering).max(Duration::from_millis(5));
         while self.given_up.pop_front_if(|hole| now - hole.noticed_at > watch).is_some() {}
-        let first =
-            self.given_up.front().or(self.holes.front()).map_or(self.reported_end, |hole| hole.number);
+        let first = self.given_up.front().map_or(self.first_unsettled(), |hole| hole.number);
         self.sent.drain(..(first - self.first) as usize);
         let first_item =
             self.sent.front().map_or(self.first_item + self.items.len() as u64, |sent| sent.first_item);

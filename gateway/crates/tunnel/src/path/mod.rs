@@ -22,6 +22,7 @@ pub use self::meter::LossMeter;
 use self::mtu::Mtu;
 use self::route::Route;
 pub use self::send::Sending;
+use crate::clock::PeerClock;
 use crate::congestion::{Controller, Sample};
 use crate::fec::Encoder;
 use crate::stream::{Inbox, Item, Outbox, Span};
@@ -58,8 +59,11 @@ pub struct Path {
     mtu: Mtu,
     lanes: Lanes,
     outcomes: Vec<Outcome>,
-    /// The last packet lost, and how many were in a row.
-    loss_run: (u64, u32),
+    /// The first packet that the controller has not been told of. It is told in order, since losses
+    /// are known later than the arrivals around them and would else be counted in another round.
+    tallied: u64,
+    /// How many in a row before it were lost.
+    loss_run: u32,
     /// Packets below this were sent into an outage.
     judged_from: u64,
     fresh_port_at: Instant,
@@ -67,6 +71,7 @@ pub struct Path {
     /// When the window or the pace will let waiting data go.
     send_at: Option<Instant>,
     idle_since: Option<Instant>,
+    busy_since: Instant,
 }
 
 impl Path {
@@ -88,12 +93,14 @@ impl Path {
             encoder: Encoder::new(counters.block),
             mtu: Mtu::new(),
             outcomes: Vec::new(),
-            loss_run: (0, 0),
+            tallied: counters.packet,
+            loss_run: 0,
             judged_from: 0,
             fresh_port_at: now + 2 * FRESH_PORT_INTERVAL,
             paced_until: now,
             send_at: None,
             idle_since: None,
+            busy_since: now,
         }
     }
 
@@ -144,12 +151,18 @@ impl Path {
         self.rtt().as_secs_f64() * (0.5 + (10.0 * self.random_loss()).min(2.0))
     }
 
-    pub fn handle_report(&mut self, now: Instant, report: &Report<'_>) -> Result<(), DropReason> {
+    pub fn handle_report(
+        &mut self,
+        now: Instant,
+        report: &Report<'_>,
+        clock: &mut PeerClock,
+    ) -> Result<(), DropReason> {
         if report.last >= self.ledger.next_number() {
             return Err(DropReason::Malformed);
         }
         let known = self.outcomes.len();
         let Some(newest) = self.ledger.handle_report(now, report, &mut self.outcomes) else { return Ok(()) };
+        clock.observe(now, newest.at, report.arrived_ns);
         if report.marked > self.meter.marked_reported {
             self.datagrams.congestion_marked += report.marked - self.meter.marked_reported;
             self.meter.marked_reported = report.marked;
@@ -223,6 +236,7 @@ impl Path {
             }
         }
         self.outcomes = outcomes;
+        self.tally_arrivals_below(self.ledger.first_unsettled());
         self.ledger.trim(now, self.health.rtt());
     }
 
@@ -232,6 +246,10 @@ impl Path {
             self.congestion.set_packet_bytes(size);
             // A block's shards share one greatest length.
             self.encoder.close();
+        }
+        if !matches!(fate, Fate::Arrived | Fate::Late) {
+            self.tally_arrivals_below(number);
+            self.tallied = number + 1;
         }
         let is_before_first_answer = fate != Fate::Arrived && self.datagrams.arrived == 0;
         if is_before_first_answer
@@ -253,16 +271,22 @@ impl Path {
             self.lanes.observe(sent.lane, rtt.as_secs_f64());
         }
         if fate == Fate::Arrived {
-            self.congestion.handle_arrival(if is_data { size } else { 0 });
+            self.congestion.handle_delivery(if is_data { size } else { 0 });
         } else if self.mtu.handle_loss(size, sent.at, self.rtt()) {
             self.judged_from = self.ledger.next_number();
             self.congestion.disregard_recent_loss(now);
             self.congestion.set_packet_bytes(self.mtu.get());
             self.end_block();
         } else if number >= self.judged_from {
-            let (last, run) = self.loss_run;
-            self.loss_run = (number, if number == last + 1 { run + 1 } else { 1 });
-            self.congestion.handle_loss(self.loss_run.1);
+            self.loss_run += 1;
+            self.congestion.handle_loss(self.loss_run);
+        }
+    }
+
+    fn tally_arrivals_below(&mut self, number: u64) {
+        if number > self.tallied {
+            self.congestion.handle_arrivals(number - self.tallied);
+            (self.tallied, self.loss_run) = (number, 0);
         }
     }
 

@@ -21,6 +21,8 @@ const PACING_SLACK: Duration = Duration::from_micros(500);
 const COASTING_RTTS: f64 = 1.5;
 /// A lone request may run this far ahead of the pace and the window, which then make up for it.
 const URGENT_PACKETS: f64 = 4.0;
+/// A path that has not paused for this long is full, and a round trip saved would hardly show.
+const FULL_AFTER_RTTS: u32 = 24;
 /// A datagram this close to full is padded, so that its batch can go on.
 const MAX_PADDING: usize = 40;
 
@@ -91,11 +93,7 @@ impl Path {
     }
 
     fn ping(&self, tx: &Sending) -> Frame<'static> {
-        Frame::Ping(Ping {
-            clock_ns: tx.now.as_nanos(),
-            floor: self.ledger.floor(),
-            credit_bytes: tx.credit_bytes,
-        })
+        Frame::Ping(Ping { floor: self.ledger.floor(), credit_bytes: tx.credit_bytes })
     }
 
     pub fn is_lossy(&self, now: Instant) -> bool {
@@ -191,6 +189,9 @@ impl Path {
         }
         if let Some(since) = self.idle_since.take() {
             let idle = tx.now - since.max(self.paced_until);
+            if idle > self.rtt() / 4 {
+                self.busy_since = tx.now;
+            }
             self.encoder.earn(0, idle.as_secs_f64() * self.rate(), self.congestion.window());
         }
         let pace = self.congestion.pace(self.rtt(), self.ledger.flight_bytes() as f64).min(self.cap());
@@ -252,7 +253,9 @@ impl Path {
         if len == 0 {
             let taste = taste?;
             let pick = outbox.pick(tx.now, taste)?;
-            let is_protected = self.encoder.should_protect(pick.backlog_bytes, self.congestion.window());
+            let is_full = tx.now - self.busy_since > FULL_AFTER_RTTS * self.rtt();
+            let is_protected =
+                self.encoder.should_protect(pick.backlog_bytes, self.congestion.window(), is_full);
             let (header, body) = space.split_at_mut(if is_protected { Shard::HEADER_LEN } else { 0 });
             let (max_len, mut frames) = (body.len(), FrameWriter::new(body));
             outbox.fill(pick, taste, &mut frames, tx.items);

@@ -92,7 +92,8 @@ impl Tunnel {
             Frame::Fragment(fragment) => self.inbox.handle_fragment(fragment, &mut self.events)?,
             Frame::Shard(shard) => self.accept_shard(from, shard)?,
             Frame::Report(report) => {
-                self.path_mut(report.path).map_or(Ok(()), |path| path.handle_report(now, &report))?
+                let path = self.paths.iter_mut().find(|path| path.id == report.path);
+                path.map_or(Ok(()), |path| path.handle_report(now, &report, &mut self.clock))?
             }
             Frame::Repaired { path, newest, whole } => {
                 self.path_mut(path).into_iter().for_each(|path| path.handle_repaired(newest, whole));
@@ -101,7 +102,7 @@ impl Tunnel {
                 self.inbox.handle_end(StreamId(stream), messages, &mut self.events)?
             }
             Frame::Credit { stream, released } => self.outbox.handle_credit(StreamId(stream), released),
-            Frame::Ping(ping) => self.accept_ping(now, arrival, from, ping),
+            Frame::Ping(ping) => self.accept_ping(arrival, from, ping),
             Frame::Challenge(token) => {
                 if let Some(path) = self.bind(arrival, self.peer_paths[from].id) {
                     let is_healthy = path.liveness() == Liveness::Up;
@@ -120,8 +121,7 @@ impl Tunnel {
         self.paths.iter_mut().find(|path| path.id == id)
     }
 
-    fn accept_ping(&mut self, now: Instant, arrival: &Arrival, from: usize, ping: Ping) {
-        self.clock.observe(now, ping.clock_ns);
+    fn accept_ping(&mut self, arrival: &Arrival, from: usize, ping: Ping) {
         self.outbox.set_credit(ping.credit_bytes);
         self.peer_paths[from].received.raise_floor(ping.floor);
         let token = self.rng.u64(..);

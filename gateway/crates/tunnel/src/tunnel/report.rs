@@ -12,6 +12,7 @@ impl Tunnel {
         let mut base_rtt = std::time::Duration::MAX;
         for (_, path) in self.working_paths() {
             estimate.rtt = estimate.rtt.max(path.rtt());
+            estimate.base_rtt = estimate.base_rtt.max(path.base_rtt());
             estimate.rate_bytes_per_sec += path.rate() as u64;
             estimate.loss = estimate.loss.max(path.random_loss());
             base_rtt = base_rtt.min(path.base_rtt());

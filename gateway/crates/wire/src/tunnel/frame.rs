@@ -67,7 +67,6 @@ pub struct Fragment<'a> {
 /// Sent regularly on each path, from the port at which its sender wants replies.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Ping {
-    pub clock_ns: u64,
     /// Reports on this path need not reach below this packet number.
     pub floor: u64,
     /// What the receiver of the ping may have outstanding over all its streams.
@@ -84,7 +83,8 @@ pub struct Report<'a> {
     pub last: u64,
     /// Least significant bit first. Reaches `last`.
     pub bitmap: &'a [u8],
-    /// Since `last` arrived.
+    /// When the newest packet arrived, by the reporter's clock, and how long ago that was.
+    pub arrived_ns: u64,
     pub delay_us: u64,
     /// Running totals of packets that came with a CE mark, and behind a later one.
     pub marked: u64,
@@ -136,11 +136,7 @@ impl<'a> Frames<'a> {
             kind::FRAGMENT..=kind::LAST_FRAGMENT => Frame::Fragment(self.fragment(kind)?),
             kind::REPORT => Frame::Report(self.report()?),
             kind::SHARD => Frame::Shard(self.shard()?),
-            kind::PING => Frame::Ping(Ping {
-                clock_ns: rest.get_u64()?,
-                floor: rest.get_varint()?,
-                credit_bytes: rest.get_varint()?,
-            }),
+            kind::PING => Frame::Ping(Ping { floor: rest.get_varint()?, credit_bytes: rest.get_varint()? }),
             kind::REPAIRED => {
                 Frame::Repaired { path: rest.get_u8()?, newest: rest.get_varint()?, whole: rest.get_u64()? }
             }
@@ -176,14 +172,14 @@ impl<'a> Frames<'a> {
 
     fn report(&mut self) -> Result<Report<'a>, Malformed> {
         let rest = &mut self.rest;
-        let (path, delay_us) = (rest.get_u8()?, rest.get_varint()?);
+        let (path, arrived_ns, delay_us) = (rest.get_u8()?, rest.get_u64()?, rest.get_varint()?);
         let (marked, late, first) = (rest.get_varint()?, rest.get_varint()?, rest.get_varint()?);
         let bitmap_start = first + rest.get_varint()?;
         let bits = self.length()?;
         let last =
             (bitmap_start + bits as u64).checked_sub(1).filter(|&last| last >= first).ok_or(Malformed)?;
         let bitmap = self.rest.get_bytes(bits.div_ceil(8))?.buf();
-        Ok(Report { path, first, bitmap_start, last, bitmap, delay_us, marked, late })
+        Ok(Report { path, first, bitmap_start, last, bitmap, arrived_ns, delay_us, marked, late })
     }
 
     fn shard(&mut self) -> Result<Shard<'a>, Malformed> {

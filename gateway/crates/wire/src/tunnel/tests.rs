@@ -10,13 +10,14 @@ fn every_kind() -> Vec<Frame<'static>> {
         Frame::Fragment(fragment(70, 9, 6, b"end")),
         Frame::Fragment(fragment(71, 5, 0, b"whole")),
         Frame::Fragment(fragment(72, 300, 0, b"start")),
-        Frame::Ping(Ping { clock_ns: 1, floor: 2, credit_bytes: 3 }),
+        Frame::Ping(Ping { floor: 2, credit_bytes: 3 }),
         Frame::Report(Report {
             path: 1,
             first: 3,
             bitmap_start: 8,
             last: 16,
             bitmap,
+            arrived_ns: 1,
             delay_us: 9,
             marked: 4,
             late: 5,
@@ -31,8 +32,8 @@ fn every_kind() -> Vec<Frame<'static>> {
     ]
 }
 
-const EVERY_KIND: &str = "12024046090603656e64 110577686f6c65 13412c057374617274 0100000000000000010203 \
-    0201090405030509ef01 0301070000000000000005 040200 050480004000 060000000000000001 \
+const EVERY_KIND: &str = "12024046090603656e64 110577686f6c65 13412c057374617274 010203 \
+    02010000000000000001090405030509ef01 0301070000000000000005 040200 050480004000 060000000000000001 \
     070000000000000002 09 08010000000281307879";
 
 #[test]

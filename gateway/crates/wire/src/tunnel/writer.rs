@@ -85,11 +85,11 @@ fn write(out: &mut OctetsMut<'_>, frame: Frame<'_>, follows: bool) -> Result<(),
         }
         Frame::Ping(ping) => {
             out.put_u8(kind::PING)?;
-            out.put_u64(ping.clock_ns)?;
             numbers(out, &[ping.floor, ping.credit_bytes])
         }
         Frame::Report(report) => {
             out.put_bytes(&[kind::REPORT, report.path])?;
+            out.put_u64(report.arrived_ns)?;
             let (solid, bits) = (report.bitmap_start - report.first, report.last + 1 - report.bitmap_start);
             numbers(out, &[report.delay_us, report.marked, report.late, report.first, solid, bits])?;
             out.put_bytes(report.bitmap)

@@ -72,7 +72,10 @@ fn a_reserved_rate_holds_beside_a_hundred_bulk_flows() {
         // The rate counts whole IP packets.
         let share = sim.goodput_bps(storage) * 4140.0 / 4096.0 / reserved_bps as f64;
         let holds = (1.0..1.05).contains(&share) && total > 0.95 * capacity_bps(&link);
-        misses.check(holds, format!("{}: {share:.3} of the reserved rate", name(&link)));
+        misses.check(
+            holds,
+            format!("{}: {share:.3} of the reserved rate, {:.1} Mb/s in all", name(&link), total / 1e6),
+        );
     }
     misses.assert_none();
 }

@@ -59,6 +59,18 @@ fn goodput_never_falls_as_load_rises_on_a_shallow_buffer() {
 }
 
 #[test]
+fn never_floods_a_short_link_with_a_small_buffer() {
+    for link in
+        [Link::new(Duration::from_micros(500)), Link::rtt_ms(2).buffer(ms(1)), Link::rtt_ms(1).mbps(20)]
+    {
+        let mut sim = with_bulk(Setup::new(link.clone()), &link);
+        let (share, caused) =
+            (sim.measure(secs(3)) / capacity_bps(&link), sim.wan_stats(0, Way::Forward).congestion_loss());
+        assert!(share > 0.9 && caused < 0.01, "{}: {share} of capacity, causing {caused}", name(&link));
+    }
+}
+
+#[test]
 fn stays_under_a_policer_whatever_its_bucket() {
     let mut misses = Misses::default();
     for (bucket_bytes, loss) in [(64_000, 0.0), (64_000, 0.02), (16_000, 0.0), (500_000, 0.0)] {
