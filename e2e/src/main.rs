@@ -28,7 +28,7 @@ enum Command {
 fn main() -> Result<ExitCode> {
     let command = Command::parse();
     if !sandbox::is_inside() {
-        rig::image::build()?;
+        rig::image::fetch_kernel()?;
         return sandbox::enter();
     }
     sandbox::furnish()?;

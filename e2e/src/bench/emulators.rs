@@ -15,7 +15,7 @@ use crate::rig::site::Site;
 pub fn rows() -> Vec<Benchmark> {
     let mut rows = Vec::new();
     for (loss, congestion_control) in [(0, "cubic"), (5, "bbr")] {
-        let links = move || [Link::rtt_ms(50).mbps(100).loss(f64::from(loss) / 100.0)];
+        let links = move || [Link::rtt_ms(50).mbps(50).loss(f64::from(loss) / 100.0)];
         rows.push(benchmark(format!("emulators::loss_{loss}::netem"), move |_| {
             let sites = Site::new_pair()?;
             let _wan = Netem::new(&sites, &links())?;

@@ -28,6 +28,7 @@ pub fn get() -> Result<&'static Guests> {
 }
 
 fn boot() -> Result<Guests> {
+    image::build_initrd()?;
     Node::Harness.run(
         "ip link add name management type bridge
          ip address add 192.168.0.254/24 dev management

@@ -20,16 +20,18 @@ pub fn directory() -> PathBuf {
     paths::root().join("guest")
 }
 
-/// The kernel is downloaded and unpacked once, never installed. The initrd is cheap, so it is always new.
-pub fn build() -> Result<()> {
-    let directory = directory();
-    let tree = directory.join("tree");
-    fs::create_dir_all(&tree)?;
-    let run = |script: &str| {
-        Node::Harness.spawn(&format!("cd {}\n{script}", quote_path(&directory)))?.succeed_within(5 * PATIENCE)
-    };
-    if !directory.join("vmlinuz").exists() {
-        eprintln!("fetching the guests' kernel into {}", directory.display());
+fn run(script: &str) -> Result<()> {
+    let directory = quote_path(&directory());
+    Node::Harness
+        .spawn(&format!("mkdir -p {directory}; cd {directory}\n{script}"))?
+        .succeed_within(5 * PATIENCE)
+        .map(drop)
+}
+
+/// It is downloaded and unpacked once, and never installed. This alone needs the machine's network.
+pub fn fetch_kernel() -> Result<()> {
+    if !directory().join("vmlinuz").exists() {
+        eprintln!("fetching the guests' kernel into {}", directory().display());
         run("rm -rf kernel ./*.deb
              package=$(apt-cache depends linux-image-6.12-amd64 | grep -om1 'linux-image-6.12[.].*')
              apt-get download \"$package\"
@@ -39,6 +41,12 @@ pub fn build() -> Result<()> {
              cp kernel/boot/vmlinuz-* vmlinuz")
         .context("cannot fetch Debian 12's linux-image-6.12-amd64; run `apt-get update`")?;
     }
+    Ok(())
+}
+
+pub fn build_initrd() -> Result<()> {
+    let tree = directory().join("tree");
+    fs::create_dir_all(&tree)?;
     for (name, script) in SCRIPTS {
         fs::write(tree.join(name), script)?;
     }
@@ -51,5 +59,4 @@ pub fn build() -> Result<()> {
            awk '$1 == \"insmod\" && !seen[$2]++ { print 100 + NR, $2 }' |
            while read -r number module; do xz --decompress --stdout \"$module\" >tree/modules/$number; done
          cd tree; find . | cpio --quiet --create --format newc >../initrd")
-    .map(drop)
 }
