@@ -40,7 +40,7 @@ impl Controller {
         let is_settled = queue > target && wanted < 1.015 * used;
         let suspect =
             self.loss.weigh(now, &round.tally, if is_settled { LOSS_MARGINS.1 } else { LOSS_MARGINS.0 });
-        if let Some(suspect) = suspect.or_else(|| self.loss.due_for_test()) {
+        if let Some(suspect) = suspect.or_else(|| self.loss.due_for_test(round.was_steady())) {
             return self.begin_loss_test(now, round, suspect);
         }
         if is_settled {

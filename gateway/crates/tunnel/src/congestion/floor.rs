@@ -103,7 +103,10 @@ impl LossFloor {
 
     /// Loss of our own that rose slowly enough can pass for the floor, so the floor is tested too.
     /// Counts a round, and returns the floor when its turn has come.
-    pub fn due_for_test(&mut self) -> Option<Tally> {
+    pub fn due_for_test(&mut self, was_steady: bool) -> Option<Tally> {
+        if !was_steady {
+            return None;
+        }
         self.untested_rounds =
             if self.floor.exceeds(&Tally::default(), TESTED_LOSS) { self.untested_rounds + 1 } else { 0 };
         (self.untested_rounds > FIRST_TEST_ROUNDS << (2 * self.confirmations)).then_some(self.floor)

@@ -44,8 +44,12 @@ impl Ceiling {
 impl Controller {
     pub(super) fn begin_loss_test(&mut self, now: Instant, round: &Round, suspect: Tally) {
         let secs = (now - round.began_at).as_secs_f64();
-        let delivered =
-            (round.arrived_bytes / secs * round.min_rtt).clamp(round.used() / 8.0, round.max_flight);
+        let rtt = round.min_rtt.min(self.base_rtt + self.target_queue());
+        let delivered = if round.was_steady() {
+            (round.arrived_bytes / secs * rtt).clamp(round.used() / 8.0, round.max_flight)
+        } else {
+            round.used() * (1.0 - round.tally.rate()).max(0.25)
+        };
         let was_starting = matches!(self.phase, Phase::Starting(_));
         let test = LossTest {
             window_before: self.window,
@@ -74,7 +78,12 @@ impl Controller {
         }
         let excess = test.suspect.rate() - self.loss.tally().rate();
         let at_stake = if excess > 0.004 { excess } else { test.suspect.rate() };
-        let was_ours = test.suspect.exceeds_sample(&test.seen, at_stake / 3.0);
+        // A flood, or loss right after passing a known ceiling, needs less proof.
+        let is_likely_ours = test.suspect.rate() > 0.5
+            || (self.ceiling.is_some_and(|ceiling| test.window_before > ceiling.window) && excess > 0.004);
+        let has_halved = test.seen.rate() < test.suspect.rate() - at_stake / 2.0;
+        let was_ours =
+            (is_likely_ours && has_halved) || test.suspect.exceeds_sample(&test.seen, at_stake / 3.0);
         let has_seen_enough = at_stake * test.seen.total > 20.0 * test.suspect.mean_burst();
         let is_sure = was_ours || (has_seen_enough && at_stake > 3.0 * test.seen.error());
         if !is_sure && test.rounds < MAX_ROUNDS {
@@ -85,13 +94,15 @@ impl Controller {
         if was_ours {
             self.window = test.delivered / (1.0 - self.loss.tally().rate().min(0.5));
             let longest_hold = (LONGEST_HOLD_SECS / self.base_rtt).clamp(24.0, 200.0) as i32;
-            let same = self.ceiling.filter(|old| (old.window / self.window - 1.0).abs() < 0.2);
+            let same = self.ceiling.filter(|old| (0.8..1.4).contains(&(self.window / old.window)));
+            // A policer's bucket lets more through for a while, so a ceiling rises only in small steps.
+            self.window = same.map_or(self.window, |old| self.window.min(1.03 * old.window));
             let hold_rounds = same.map_or(6, |old| (3 * old.hold_rounds).min(longest_hold));
             self.ceiling = Some(Ceiling { window: self.window, hold_rounds, rounds: 0 });
             self.explained = 0.0;
         } else {
             self.window = test.window_before;
         }
-        self.enter(if test.was_starting && !was_ours { Phase::starting() } else { Phase::cruising() }, 1);
+        self.enter(if test.was_starting && !has_halved { Phase::starting() } else { Phase::cruising() }, 1);
     }
 }

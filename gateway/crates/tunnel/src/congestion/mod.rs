@@ -132,6 +132,7 @@ impl Controller {
         let ends_round = sample.sent_at >= round.began_at && now - round.began_at >= MIN_ROUND;
         round.min_rtt = round.min_rtt.min(sample.rtt);
         round.max_rtt = round.max_rtt.max(sample.rtt);
+        round.min_flight = round.min_flight.min(sample.flight);
         round.max_flight = round.max_flight.max(sample.flight);
         self.start_up(now, sample);
         if ends_round {

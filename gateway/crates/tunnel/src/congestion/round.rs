@@ -12,6 +12,7 @@ pub struct Round {
     /// Free of jitter, so it shows a queue only if that stood all round.
     pub min_rtt: f64,
     pub max_rtt: f64,
+    pub min_flight: f64,
     pub max_flight: f64,
     pub arrived_bytes: f64,
     pub tally: Tally,
@@ -25,6 +26,7 @@ impl Round {
             window,
             min_rtt: f64::INFINITY,
             max_rtt: 0.0,
+            min_flight: f64::INFINITY,
             max_flight: 0.0,
             arrived_bytes: 0.0,
             tally: Tally::default(),
@@ -35,6 +37,11 @@ impl Round {
     /// How much of the window the round has put to the test.
     pub fn used(&self) -> f64 {
         self.max_flight.min(self.window)
+    }
+
+    /// Whether data flowed all through the round, and not in bursts.
+    pub fn was_steady(&self) -> bool {
+        self.min_flight > 0.3 * self.max_flight
     }
 
     pub fn was_busy(&self) -> bool {
