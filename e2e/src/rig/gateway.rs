@@ -24,7 +24,7 @@ pub enum Mode {
 
 pub struct Gateway {
     node: Node,
-    config: PathBuf,
+    pub config: PathBuf,
     log: PathBuf,
     job: Job,
 }
@@ -115,7 +115,27 @@ impl Gateway {
         self.job.succeed().map(drop)
     }
 
-    fn get(&self, path: &str) -> Result<String> {
+    /// Changes the config file, and waits until the running gateway has loaded it.
+    pub fn reload_with(&self, old: &str, new: &str) -> Result<()> {
+        let reloads = || anyhow::Ok(self.get("/api/v1/events")?.matches("config_changed").count());
+        let before = reloads()?;
+        self.edit_config(old, new)?;
+        self.job.signal("HUP")?;
+        wait_for("the reload", || Ok(reloads()? > before))
+    }
+
+    pub fn edit_config(&self, old: &str, new: &str) -> Result<()> {
+        let text = fs::read_to_string(&self.config)?;
+        ensure!(text.contains(old), "the config has no {old}");
+        Ok(fs::write(&self.config, text.replace(old, new))?)
+    }
+
+    /// The shell words for a `farqp` subcommand that takes this gateway's config.
+    pub fn command(&self, name: &str) -> String {
+        format!("{} {name} --config {}", program("farqp"), quote_path(&self.config))
+    }
+
+    pub fn get(&self, path: &str) -> Result<String> {
         self.node.run(&format!("busybox wget -Y off -qO- http://127.0.0.1:8470{path}"))
     }
 

@@ -1,10 +1,12 @@
 //! The end-to-end tests: rows of a name, a network and a check.
 
 mod applications;
+mod closed;
 pub mod faults;
 mod interop;
 mod lossy;
 mod networks;
+mod operations;
 mod storage;
 mod wan;
 
@@ -45,6 +47,7 @@ pub fn run(Args { plain, pcap, mut arguments }: Args) -> ExitCode {
         .iter()
         .flat_map(|rows| modes.iter().flat_map(|&mode| rows(mode)))
         .chain(interop::rows())
+        .chain([closed::rows, operations::rows].iter().filter(|_| !plain).flat_map(|rows| rows()))
         .collect();
     let conclusion = libtest_mimic::run(&arguments, trials);
     if conclusion.num_passed == 0 && !arguments.list { ExitCode::FAILURE } else { conclusion.exit_code() }

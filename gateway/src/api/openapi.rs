@@ -8,12 +8,12 @@ use utoipa_axum::router::OpenApiRouter;
 
 use super::ApiError;
 use super::error::PROBLEM_JSON;
-use crate::supervisor::Gateway;
+use crate::supervisor::{ChangeReport, Gateway};
 
 #[derive(OpenApi)]
 #[openapi(
     info(title = "farqp", description = "Watches and configures one WAN RDMA gateway."),
-    components(schemas(ApiError)),
+    components(schemas(ApiError, ChangeReport)),
     security((), ("token" = [])),
 )]
 struct Base;

@@ -2,6 +2,7 @@
 
 mod check;
 mod client;
+mod routes;
 mod run;
 mod status;
 mod table;
@@ -38,6 +39,11 @@ enum Command {
     Run(run::Args),
     /// Show each tunnel and path; exits with 3 if a tunnel is down
     Status(status::Args),
+    /// Drop traffic for a config's remote prefixes until the gateway runs; for use at boot
+    CloseRoutes {
+        #[arg(long, value_name = "FILE")]
+        config: PathBuf,
+    },
     /// Remove the rules and routes that keep remote prefixes closed after the gateway has stopped
     RemoveRoutes,
 }
@@ -50,7 +56,8 @@ pub fn main() -> ExitCode {
         Command::Check(args) => check::main(&args),
         Command::Run(args) => block_on(run::main(args)),
         Command::Status(args) => status::main(&args),
-        Command::RemoveRoutes => block_on(run::remove_routes()),
+        Command::RemoveRoutes => block_on(routes::remove()),
+        Command::CloseRoutes { config } => block_on(routes::close(&config)),
     };
     outcome.unwrap_or_else(|error| {
         // A reader such as `head` that has seen enough is no error of ours.

@@ -5,14 +5,14 @@ use std::path::PathBuf;
 use std::pin::pin;
 use std::process::ExitCode;
 
-use anyhow::{Context, bail};
+use anyhow::bail;
 use tokio::signal::unix::{SignalKind, signal};
 use tracing::level_filters::LevelFilter;
 use tracing_subscriber::EnvFilter;
 
 use crate::api::Server;
 use crate::config::ConfigFile;
-use crate::{Gateway, LanAccess, demo, supervisor};
+use crate::{Gateway, LanAccess, demo};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -76,11 +76,4 @@ fn start_logging(level: LevelFilter, json: bool) {
     } else {
         logs.with_ansi(io::stderr().is_terminal()).init();
     }
-}
-
-pub async fn remove_routes() -> anyhow::Result<ExitCode> {
-    // Holding the device shows that no gateway is running, which would only put them back.
-    let (_device, routing) = supervisor::claim_machine().await?;
-    routing.remove().await.context("can't remove the routes")?;
-    Ok(ExitCode::SUCCESS)
 }

@@ -5,6 +5,7 @@ use std::net::SocketAddr;
 use std::ops::RangeInclusive;
 
 use farqp_engine::tunnel::{MAX_CLASSES, MAX_PATHS, MAX_SOURCE_PORTS};
+use serde_json::Value as Json;
 
 use super::values::DEFAULT_PORT;
 use super::{Class, Config, Field, Path, Problem, Rate, Rule, Size, Tunnel, with_fields};
@@ -26,6 +27,27 @@ const DSCPS: RangeInclusive<u8> = 0..=63;
 const MAX_INTERFACE_BYTES: usize = 15;
 
 type Checked = Result<(), Problem>;
+
+/// Refuses what serde would take, with a meaning that the writer can't have intended.
+pub fn shape(json: &Json, field: &Field) -> Checked {
+    match (json, field.dotted().as_str()) {
+        (Json::Object(table), _) => table.iter().try_for_each(|(key, value)| shape(value, &field.key(key))),
+        // serde would fill a table's keys from a list, in their order.
+        (Json::Array(_), "" | "lan" | "api" | "tunnel.limits") => Err(field.misfit("a list")),
+        (
+            Json::Array(list),
+            "lan.prefixes" | "tunnel.rule.hosts" | "tunnel.rule.ports" | "tunnel.rule.dscp",
+        ) if list.is_empty() => Err(field
+            .problem("an empty list would be no condition; write what should match, or leave the key out")),
+        (Json::Array(list), _) => list.iter().enumerate().try_for_each(|(index, item)| match item {
+            Json::Array(_) => Err(field.index(index).misfit("a list")),
+            _ => shape(item, &field.index(index)),
+        }),
+        // TOML's `nan` and `inf` arrive as this too.
+        (Json::Null, _) => Err(field.misfit("an empty value")),
+        _ => Ok(()),
+    }
+}
 
 pub fn by_itself(config: &Config) -> Checked {
     let name = &config.lan.interface;

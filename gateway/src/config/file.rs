@@ -1,5 +1,6 @@
 //! A config as it stands in its file.
 
+use std::ops::Range;
 use std::path::{Path, PathBuf};
 use std::{fs, io};
 
@@ -31,16 +32,10 @@ impl ConfigFile {
     }
 
     pub fn parse(path: &Path, text: String) -> anyhow::Result<Self> {
-        let not_toml = |offset: Option<usize>, message: &str| {
-            let number = line_at(&text, offset.unwrap_or_default());
-            let line = text.lines().nth(number - 1).unwrap_or_default();
-            let key = line.split_once('=').map(|(key, _)| format!(" {}:", key.trim().escape_debug()));
-            anyhow!("{}:{number}:{} {message}", path.display(), key.unwrap_or_default())
-        };
         let document = Document::parse(text.clone())
-            .map_err(|error| not_toml(error.span().map(|span| span.start), &explain_syntax(&error, &text)))?;
+            .map_err(|error| not_toml(path, &text, error.span(), error.message()))?;
         let json = serde_json::Value::deserialize(toml_edit::de::Deserializer::from(document.clone()))
-            .map_err(|error| not_toml(error.span().map(|span| span.start), error.message()))?;
+            .map_err(|error| not_toml(path, &text, error.span(), error.message()))?;
         let config = Config::from_json(&json).map_err(|problem| locate(path, &document, &problem))?;
         Ok(Self { path: path.into(), config, document })
     }
@@ -93,18 +88,21 @@ fn line_at(text: &str, offset: usize) -> usize {
 }
 
 /// The parser's words, and advice for the slips that pasting from a document brings.
-fn explain_syntax(error: &toml_edit::TomlError, text: &str) -> String {
-    let number = line_at(text, error.span().map_or(0, |span| span.start));
+fn not_toml(path: &Path, text: &str, span: Option<Range<usize>>, message: &str) -> anyhow::Error {
+    let number = line_at(text, span.map_or(0, |span| span.start));
     let line = text.lines().nth(number - 1).unwrap_or_default();
-    let message = error.message().trim();
+    let is_key = |key: &&str| key.chars().all(|c| c.is_ascii_alphanumeric() || "_-.".contains(c));
+    let key = line.split_once('=').map(|(key, _)| key.trim()).filter(is_key).map(|key| format!(" {key}:"));
     let advice = if line.contains(['“', '”', '‘', '’']) {
         "write straight quotes, not curly ones"
     } else if line.contains(|c: char| c.is_whitespace() && !c.is_ascii()) {
         "write plain spaces, not no-break ones"
+    } else if line.contains('\r') {
+        "end each line with LF or CRLF"
     } else if message.contains("duplicate") {
         "write each key once in a table, and [[tunnel]] or [[tunnel.path]] with two brackets"
     } else {
         "write key = \"text\", key = 12, key = true or key = [\"a\", \"b\"]"
     };
-    format!("{message}; {advice}")
+    anyhow!("{}:{number}:{} {}; {advice}", path.display(), key.unwrap_or_default(), message.trim())
 }

@@ -30,7 +30,7 @@ pub struct Config {
     pub key_file: PathBuf,
     /// Holds what outlives a restart. By default the config file's name, ending in `.state`.
     #[serde(skip_serializing_if = "Option::is_none")]
-    #[schema(value_type = Option<String>)]
+    #[schema(value_type = Option<String>, nullable = false)]
     pub state_dir: Option<PathBuf>,
     pub lan: Lan,
     #[serde(default)]
@@ -43,6 +43,7 @@ pub struct Config {
 #[serde(deny_unknown_fields)]
 pub struct Lan {
     /// Where the RDMA hosts are.
+    #[serde(deserialize_with = "values::trimmed")]
     pub interface: String,
     /// What peers may reach. By default all that is routed through the interface, except a default route.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
@@ -62,10 +63,10 @@ pub struct Api {
     pub read_token_file: PathBuf,
     /// A PEM certificate chain. Without one the gateway makes its own.
     #[serde(skip_serializing_if = "Option::is_none")]
-    #[schema(value_type = Option<String>)]
+    #[schema(value_type = Option<String>, nullable = false)]
     pub tls_cert_file: Option<PathBuf>,
     #[serde(skip_serializing_if = "Option::is_none")]
-    #[schema(value_type = Option<String>)]
+    #[schema(value_type = Option<String>, nullable = false)]
     pub tls_key_file: Option<PathBuf>,
 }
 
@@ -118,13 +119,15 @@ pub struct Path {
     pub local: Address,
     /// Leave it out when the peer has no fixed address: it then calls this site.
     #[serde(skip_serializing_if = "Option::is_none")]
+    #[schema(nullable = false)]
     pub remote: Option<Address>,
     /// A cap on what this site sends, IP headers included.
     #[serde(skip_serializing_if = "Option::is_none")]
+    #[schema(nullable = false)]
     pub rate: Option<Rate>,
     /// Sprays datagrams over this many source ports, for ECMP and bonds. By default 1.
     #[serde(skip_serializing_if = "Option::is_none")]
-    #[schema(minimum = 1, maximum = 64)]
+    #[schema(nullable = false, minimum = 1, maximum = 64)]
     pub source_ports: Option<u8>,
     /// Carries data only while no other path can.
     #[serde(default, skip_serializing_if = "is_default")]
@@ -139,13 +142,14 @@ pub struct Class {
     pub dscp: Vec<u8>,
     /// Its share of what priorities and reserved rates leave. By default 1, as for unclassed traffic.
     #[serde(skip_serializing_if = "Option::is_none")]
-    #[schema(minimum = 1, maximum = 1000)]
+    #[schema(nullable = false, minimum = 1, maximum = 1000)]
     pub weight: Option<u32>,
     /// Served before every class without it.
     #[serde(default, skip_serializing_if = "is_default")]
     pub priority: bool,
     /// Up to this rate it is served first of all.
     #[serde(skip_serializing_if = "Option::is_none")]
+    #[schema(nullable = false)]
     pub reserved_rate: Option<Rate>,
     /// Sends everything on two paths at once.
     #[serde(default, skip_serializing_if = "is_default")]
@@ -172,12 +176,15 @@ pub struct Rule {
 pub struct Limits {
     /// For the packets held in each direction. At the limit, senders slow down.
     #[serde(skip_serializing_if = "Option::is_none")]
+    #[schema(nullable = false)]
     pub memory: Option<Size>,
     /// In each direction. At the limit, new flows are refused and established ones go on.
     #[serde(skip_serializing_if = "Option::is_none")]
+    #[schema(nullable = false)]
     pub flows: Option<u32>,
     /// Flows that no responder has answered yet.
     #[serde(skip_serializing_if = "Option::is_none")]
+    #[schema(nullable = false)]
     pub unpaired_flows: Option<u32>,
 }
 
@@ -188,6 +195,7 @@ fn is_default<T: Default + PartialEq>(value: &T) -> bool {
 impl Config {
     /// The one way in, for the file and the API alike.
     pub fn from_json(json: &serde_json::Value) -> Result<Self, Problem> {
+        check::shape(json, &Field::default())?;
         let config = serde_path_to_error::deserialize(json)?;
         check::by_itself(&config)?;
         Ok(config)

@@ -93,6 +93,11 @@ impl Field {
         offset
     }
 
+    /// For a value of the wrong type.
+    pub fn misfit(&self, found: &str) -> Problem {
+        self.problem(format!("{found} doesn't fit here{}", self.advice()))
+    }
+
     fn advice(&self) -> String {
         let dotted = self.dotted();
         let example = EXAMPLES.iter().find(|(key, _)| *key == dotted);
@@ -142,7 +147,7 @@ impl From<serde_path_to_error::Error<serde_json::Error>> for Problem {
                 "sequence" => "a list",
                 other => other,
             };
-            field.problem(format!("{found} doesn't fit here{}", field.advice()))
+            field.misfit(found)
         } else {
             field.problem(message)
         }

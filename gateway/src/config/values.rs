@@ -32,7 +32,7 @@ macro_rules! written_as_text {
 
         impl<'de> Deserialize<'de> for $type {
             fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-                String::deserialize(deserializer)?.trim().parse().map_err(de::Error::custom)
+                trimmed(deserializer)?.parse().map_err(de::Error::custom)
             }
         }
     )*};
@@ -46,7 +46,11 @@ written_as_text! {
     Size: "Bytes, with a unit.", like "512 MiB";
     Completion: "`exact` or `early`.", like "exact";
     Fec: "`auto` or `off`.", like "auto";
-    PublicKey: "A site's public key.", like "ed25519:Gb9ECWmEzf6FQbrBZ9w7lshQhqowtrbLDFw4rXAxZuE=";
+    PublicKey: "A site's public key.", like "ed25519:tJxwYCwyBq4ZRfJc/oK3bnVAZ3P77IjjsgWsG629VD0=";
+}
+
+pub fn trimmed<'de, D: Deserializer<'de>>(deserializer: D) -> Result<String, D::Error> {
+    Ok(String::deserialize(deserializer)?.trim().into())
 }
 
 /// Any text. Whatever shows it must quote it.

@@ -5,6 +5,8 @@
 
 mod exchange;
 mod socket;
+#[cfg(test)]
+mod tests;
 mod tls;
 
 use std::sync::{Arc, Mutex};
@@ -12,7 +14,7 @@ use std::time::Duration;
 
 use anyhow::Context;
 use farqp_engine::TunnelId;
-use farqp_engine::tunnel::{Session, Side};
+use farqp_engine::tunnel::Side;
 use quinn::{Connection, Endpoint};
 use tokio::sync::{Notify, mpsc, watch};
 use tokio::task::JoinSet;
@@ -31,6 +33,8 @@ const MAX_HANDSHAKES: usize = 32;
 const UNPROVEN_HANDSHAKES: usize = 8;
 /// A flight of every handshake at once. The rest is dropped, and quinn sends it again.
 const QUEUED_PACKETS: usize = 4 * MAX_HANDSHAKES;
+/// Longer than a round trip, so that one piece of news takes one handshake.
+const NEWS_DELAY: Duration = Duration::from_secs(1);
 
 pub fn side(own: PublicKey, peer: PublicKey) -> Side {
     if own < peer { Side::Client } else { Side::Server }
@@ -70,7 +74,7 @@ impl Peer {
 
         let (report, state) = watch::channel(PeerState::default());
         let lineage = u64::from_be_bytes(keys::random());
-        let shaker = Shaker { tunnel, worker, site, lineage, report };
+        let shaker = Shaker { tunnel, worker, site, told: None, lineage, report };
         let wanted = Arc::new(Notify::new());
         let mut task = JoinSet::new();
         match side(key.public(), peer_key) {
@@ -104,6 +108,8 @@ struct Shaker {
     tunnel: TunnelId,
     worker: Worker,
     site: watch::Receiver<Site>,
+    /// What the peer heard of this site in the last handshake.
+    told: Option<Site>,
     lineage: u64,
     report: watch::Sender<PeerState>,
 }
@@ -120,6 +126,7 @@ impl Shaker {
             }
             start_one = tokio::select! {
                 () = wanted.notified() => true,
+                () = self.has_news() => true,
                 Some(Ok(attempt)) = attempts.join_next() => {
                     let outcome = match attempt {
                         Ok(connection) => {
@@ -179,9 +186,19 @@ impl Shaker {
                     Err(error) => self.note(Err(error)),
                 },
                 Some(_) = closing.join_next() => {}
-                else => return,
+                // An empty packet is a knock, which asks the client for a handshake.
+                () = self.has_news() => self.worker.offer(Command::SendControl(self.tunnel, Vec::new())),
             }
         }
+    }
+
+    /// Returns a moment after this site's name or LAN MTU has changed, and again until the peer knows.
+    async fn has_news(&mut self) {
+        let is_news = |site: &Site| self.told.as_ref().is_some_and(|told| told != site);
+        if self.site.wait_for(is_news).await.is_err() {
+            std::future::pending::<()>().await;
+        }
+        tokio::time::sleep(NEWS_DELAY).await;
     }
 
     fn hello(&self) -> Hello {
@@ -189,9 +206,10 @@ impl Shaker {
     }
 
     async fn install(&mut self, ours: &Hello, theirs: Hello, connection: &Connection) -> anyhow::Result<()> {
+        self.told = Some(ours.site.clone());
         let session = ours.agree(&theirs, connection);
         self.report.send_modify(|state| state.site = Some(theirs.site));
-        let session: Session = session.context("the peer speaks another protocol version")?;
+        let session = session.context("the peer speaks another protocol version")?;
         self.lineage = session.lineage;
         Ok(self.worker.send(Command::InstallSession(self.tunnel, session)).await?)
     }

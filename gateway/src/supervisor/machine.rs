@@ -40,7 +40,7 @@ pub async fn check(routing: &Routing, config: &Config) -> Result<(), Problem> {
     check_remote_prefixes(config, &routing.view(lan).await.map_err(unreadable)?)
 }
 
-fn check_remote_prefixes(config: &Config, view: &LanView) -> Result<(), Problem> {
+pub fn check_remote_prefixes(config: &Config, view: &LanView) -> Result<(), Problem> {
     for (field, tunnel) in config.tunnels_with_fields() {
         for (field, prefix) in with_fields(&field, "remote_prefixes", &tunnel.remote_prefixes) {
             if let Some(own) = view.own_addresses.iter().find(|&&own| prefix.overlaps(own)) {

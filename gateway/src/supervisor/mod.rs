@@ -19,7 +19,7 @@ use crate::config::ConfigFile;
 use crate::telemetry::{Event, FlowStatus, Journal, Point, Severity, Status};
 use crate::worker::{Command, Stopped, Worker};
 pub use change::{Change, ChangeReport, Refusal};
-pub use machine::{claim_machine, explain_bind};
+pub use machine::{check_remote_prefixes, claim_machine, explain_bind};
 use running::Running;
 
 /// How long a stop waits for data that was completed early to be placed. Docker kills after 10 s.
@@ -53,6 +53,13 @@ struct Shared {
     journal: Arc<Journal>,
     status: watch::Sender<Arc<Status>>,
     duties: Mutex<JoinSet<()>>,
+}
+
+/// Without a stop, as when the runtime goes away, the gateway ends the way it would in a crash.
+impl Drop for Shared {
+    fn drop(&mut self) {
+        self.worker.offer(Command::Stop);
+    }
 }
 
 impl Gateway {

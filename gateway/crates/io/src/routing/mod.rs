@@ -120,6 +120,12 @@ impl Routing {
         Ok(survey.view)
     }
 
+    /// Drops traffic to and from `remote` until a gateway opens it. Takes nothing away.
+    pub async fn close(&self, remote: &[IpNet]) -> io::Result<()> {
+        let blackholes: Vec<_> = remote.iter().map(|&to| Route::blackhole(to)).collect();
+        self.add(&self.survey("").await?, &closing_rules(remote), &blackholes).await
+    }
+
     /// Sets up the TUN device that [`crate::LanPort::tun`] made.
     pub async fn raise_tun(&self) -> io::Result<()> {
         // Without a link-local address, the kernel sends no solicitations of its own into the device.
@@ -171,8 +177,8 @@ impl Routing {
         Ok(survey)
     }
 
-    /// Adds before it deletes, and closes before it opens, so that no step lets a packet out.
-    async fn apply(&self, found: &Survey, rules: &[Rule], routes: &[Route]) -> io::Result<()> {
+    /// In the order given, which closes before it opens.
+    async fn add(&self, found: &Survey, rules: &[Rule], routes: &[Route]) -> io::Result<()> {
         for rule in rules.iter().filter(|rule| !found.rules.contains(rule)) {
             // `replace` only leaves out NLM_F_EXCL, whose comparison treats absent fields as equal.
             let mut request = self.0.rule().add().replace();
@@ -182,6 +188,12 @@ impl Routing {
         for route in routes.iter().filter(|route| !found.routes.contains(route)) {
             self.0.route().add(route.message()).replace().execute().await.map_err(to_io)?;
         }
+        Ok(())
+    }
+
+    /// Adds before it deletes, so that no step lets a packet out.
+    async fn apply(&self, found: &Survey, rules: &[Rule], routes: &[Route]) -> io::Result<()> {
+        self.add(found, rules, routes).await?;
         for stale in found.routes.iter().filter(|old| !routes.iter().any(|new| new.replaces(old))) {
             self.0.route().del(stale.message()).execute().await.map_err(to_io)?;
         }

@@ -1,0 +1,10 @@
+//! The gateway as its users meet it: its commands, its config files and its API. Needs no privilege.
+
+mod access;
+mod changes;
+mod commands;
+mod config_errors;
+mod config_files;
+mod pairing;
+mod site;
+mod telemetry;
