@@ -45,7 +45,7 @@ impl Node {
         // get it a scheduling group, in which `nice` means nothing.
         let job = quote(&format!("echo $$\n{script}"));
         let wrapper = format!(
-            "set -m; {prefix} sh -ec {job} </dev/null 2>&1 & wait -f $! 2>/dev/null; printf '\\n{EXIT_MARK}%s\\n' $?; exit\n"
+            "set -m; {prefix} sh -ec {job} </dev/null 2>&1 & set +m; wait $! 2>/dev/null; printf '\\n{EXIT_MARK}%s\\n' $?; exit\n"
         );
         let mut output = BufReader::new(machine.shell(&wrapper)?);
         let mut line = String::new();
