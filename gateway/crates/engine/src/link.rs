@@ -139,7 +139,8 @@ impl rc::Wan for Wan<'_> {
 
     #[inline]
     fn estimate(&self) -> rc::Estimate {
-        let tunnel::Estimate { rtt, rate_bytes_per_sec, peer_clock_ahead_ns, .. } = self.0.estimate();
-        rc::Estimate { rtt, rate_bytes_per_sec, peer_clock_ahead_ns }
+        let tunnel::Estimate { rtt, base_rtt, rate_bytes_per_sec, peer_clock_ahead_ns, .. } =
+            self.0.estimate();
+        rc::Estimate { rtt, base_rtt, rate_bytes_per_sec, peer_clock_ahead_ns }
     }
 }

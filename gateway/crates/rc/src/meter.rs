@@ -5,7 +5,7 @@ use std::time::Duration;
 use farqp_base::Instant;
 
 /// A sum of bytes that fades, so that at a steady rate it holds one horizon's worth.
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub(crate) struct Fading {
     bytes: f64,
     at: Instant,

@@ -76,23 +76,17 @@ pub(crate) struct SteadyEstimate {
 impl SteadyEstimate {
     /// The round trip rises by a quarter of the time that passes, with long silences left out.
     const RISE_DIVISOR: u32 = 4;
-    /// No first sample is believed beyond this. A satellite path takes 600 ms.
-    const MAX_FIRST_RTT: Duration = Duration::from_millis(700);
 
     pub fn update(&mut self, now: Instant, fresh: Estimate) -> Estimate {
         let elapsed = now - std::mem::replace(&mut self.at, now);
-        let mut rtt = fresh.rtt;
-        if rtt > self.latest.rtt {
-            let is_first = self.latest.peer_clock_ahead_ns.is_none() || self.latest.rtt.is_zero();
-            rtt = rtt.min(if is_first {
-                Self::MAX_FIRST_RTT
-            } else {
-                self.latest.rtt + elapsed.min(RECENT) / Self::RISE_DIVISOR
-            });
-        } else if rtt.is_zero() {
+        let rtt = if fresh.rtt > self.latest.rtt {
+            fresh.rtt.min(self.latest.rtt + elapsed.min(RECENT) / Self::RISE_DIVISOR).max(fresh.base_rtt)
+        } else if fresh.rtt.is_zero() {
             // While no path works, the last one that did is the best guess.
-            rtt = self.latest.rtt;
-        }
+            self.latest.rtt
+        } else {
+            fresh.rtt
+        };
         self.latest = Estimate { rtt, ..fresh };
         self.latest
     }
@@ -104,6 +98,7 @@ mod tests {
 
     const LONG_FAT: Estimate = Estimate {
         rtt: Duration::from_millis(200),
+        base_rtt: Duration::from_millis(200),
         rate_bytes_per_sec: 1_250_000_000,
         peer_clock_ahead_ns: None,
     };
@@ -113,6 +108,17 @@ mod tests {
         let products = |bytes: usize| bytes as f64 / 250e6;
         assert!((5.0..6.0).contains(&products(LONG_FAT.ahead_limit(1, 0))));
         assert!((6.0..7.0).contains(&products(LONG_FAT.flow_limit(4 << 30, 0))));
+    }
+
+    #[test]
+    fn a_stall_hardly_stretches_max_age_but_a_lasting_queue_does() {
+        let (mut steady, stalled) =
+            (SteadyEstimate::default(), Estimate { rtt: Duration::from_secs(1), ..LONG_FAT });
+        let mut max_age_ms = |at_ms, fresh| {
+            steady.update(Instant::ZERO + Duration::from_millis(at_ms), fresh).max_age().as_millis()
+        };
+        assert_eq!([max_age_ms(0, LONG_FAT), max_age_ms(5000, stalled)], [700, 725]);
+        assert_eq!((51..100).map(|step| max_age_ms(step * 100, stalled)).max(), Some(1500));
     }
 
     #[test]

@@ -12,6 +12,8 @@ pub struct StreamId(pub u64);
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct Estimate {
     pub rtt: Duration,
+    /// Without queues and stalls.
+    pub base_rtt: Duration,
     pub rate_bytes_per_sec: u64,
     /// The peer's clock minus ours.
     pub peer_clock_ahead_ns: Option<i64>,

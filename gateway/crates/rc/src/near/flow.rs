@@ -37,6 +37,8 @@ pub(super) struct Ended(pub Failure);
 pub(super) struct NotReady {
     pub timer: RnrTimer,
     pub is_nak_owed: bool,
+    /// The requester has been sent one. Soft-RoCE drops the ACKs that come while it waits.
+    pub is_reported: bool,
     /// The far side pauses until the requester tries again.
     pub awaits_retry: bool,
     /// When the wait that the last RNR NAK asked for ends.

@@ -49,6 +49,7 @@ pub(crate) struct NearSide {
 impl NearSide {
     pub fn handle_request(&mut self, cx: &mut Context, packet: &RcPacket) {
         let responder = Hosts::outbound(&packet.ip()).qp(packet.dest_qpn());
+        let mut pacer = None;
         // The second round is for a packet that ended the flow before it.
         for _ in 0..2 {
             let known = self.by_responder.get(&responder).copied();
@@ -57,7 +58,14 @@ impl NearSide {
                 Err(reason) => return cx.shared.count(reason),
             };
             let after = self.marks.latest(cx, &mut self.flows, responder.hosts, Some(id));
-            if self.update(cx, id, |flow, cx| flow.handle_request(cx, packet, after)).is_some() {
+            let result = self.update(cx, id, |flow, cx| {
+                // The requester's port is as slow as before, whichever QP this is.
+                if let Some(pacer) = pacer.take() {
+                    flow.pacer = pacer;
+                }
+                flow.handle_request(cx, packet, after).inspect_err(|_| pacer = Some(flow.pacer.clone()))
+            });
+            if result.is_some() {
                 return self.wake(id);
             }
         }
@@ -223,7 +231,7 @@ impl NearSide {
     /// A requester finds READ data congested. Returns whether `responder` has a flow here.
     pub fn handle_cnp(&mut self, cx: &Context, responder: Qp) -> bool {
         let flow = self.by_responder.get(&responder).map(|&id| &mut self.flows[id]);
-        flow.map(|flow| flow.pacer.slow_down(cx.now)).is_some()
+        flow.map(|flow| flow.pacer.handle_cnp(cx.now)).is_some()
     }
 
     pub fn handle_reset(&mut self, cx: &mut Context) {

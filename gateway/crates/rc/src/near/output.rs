@@ -54,7 +54,8 @@ impl Flow {
     }
 
     fn reach(&mut self, cx: &Context) -> Reach {
-        if self.is_in_doubt || self.request_stream.is_none() || self.ledger.held_bytes == 0 {
+        let is_waiting = self.not_ready.as_ref().is_some_and(|not_ready| not_ready.is_reported);
+        if self.is_in_doubt || is_waiting || self.request_stream.is_none() || self.ledger.held_bytes == 0 {
             return Reach::Confirmed;
         }
         let delivered = self.delivered.read(cx.now, cx.estimate.ahead_time()) as usize;
@@ -118,6 +119,7 @@ impl Flow {
             return std::mem::take(&mut failed.is_nak_owed).then_some(Syndrome::FatalNak(failed.fatal));
         }
         if let Some(not_ready) = &mut self.not_ready {
+            not_ready.is_reported |= not_ready.is_nak_owed;
             return std::mem::take(&mut not_ready.is_nak_owed).then_some(Syndrome::RnrNak(not_ready.timer));
         }
         // Each sequence NAK costs the requester a retry, which only progress gives back. It also makes it

@@ -191,10 +191,14 @@ impl Flow {
             }
         } else if is_fetch && self.answers.is_recent(cx.now, seq) {
             let wanted = seq..self.ledger.end_of(seq);
-            if !self.is_in_doubt && self.answers.ask_again(wanted) > OVERRUN_PACKETS && went_back {
-                self.pacer.slow_down(cx.now);
+            let wasted = if self.is_in_doubt { 0 } else { self.answers.ask_again(wanted) };
+            if wasted > OVERRUN_PACKETS && went_back {
+                self.pacer
+                    .handle_overrun(cx.now, wasted * self.ledger.mtu().map_or(0, |mtu| mtu.bytes() as usize));
             }
-        } else if !is_fetch && self.ledger.is_recent(cx.now, seq) {
+        } else if !is_fetch
+            && (self.ledger.is_recent(cx.now, seq) || self.is_no_start(packet, seq, went_back))
+        {
             // Before a READ, the resend of that READ brings the answer. An ACK could fall inside its response.
             self.is_ack_lost |= seq >= self.fetched_through && (packet.ack_req() || seq + 1 == answered);
         } else {
@@ -207,6 +211,13 @@ impl Flow {
         cx.shared.stats.duplicate_requests += 1;
         self.hear(cx, seq);
         Ok(())
+    }
+
+    /// Whether a duplicate repeats a held packet in a way that no new QP begins.
+    fn is_no_start(&self, packet: &RcPacket, seq: Seq, went_back: bool) -> bool {
+        seq > self.ledger.confirmed()
+            && !self.ledger.is_mistakable(seq)
+            && !(went_back && packet.opcode().starts_message())
     }
 
     /// Either an answer was lost, or this is a new QP. A new flow lets the real responder decide, and

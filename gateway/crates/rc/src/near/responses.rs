@@ -91,7 +91,13 @@ impl Flow {
                 let awaits_retry = !self.is_early();
                 if awaits_retry || self.not_ready.is_none() {
                     let waits_until = cx.now + timer.wait();
-                    self.not_ready = Some(NotReady { timer, is_nak_owed: true, awaits_retry, waits_until });
+                    self.not_ready = Some(NotReady {
+                        timer,
+                        is_nak_owed: true,
+                        is_reported: false,
+                        awaits_retry,
+                        waits_until,
+                    });
                 }
             }
             Syndrome::FatalNak(fatal) => {
