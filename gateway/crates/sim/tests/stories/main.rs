@@ -2,4 +2,5 @@
 
 mod plain;
 mod random;
+mod rc;
 mod wan;

@@ -1,0 +1,92 @@
+//! Finding each flow's requester, when PSNs prove nothing.
+
+use super::*;
+
+fn at_psn_zero(sim: &mut Sim, count: usize) -> Vec<Qp> {
+    (0..count).map(|_| sim.connect(HostId::A, HostId::B, qp().first_psn(0))).collect()
+}
+
+fn is_paired_truly(sim: &Sim, qp: Qp) -> bool {
+    near_flow(sim, qp).name.requester_qpn == Some(sim.qpn(qp).get())
+}
+
+#[test]
+fn many_flows_from_psn_zero_pair_at_once() {
+    for (_, mut sim) in variants(Setup::new(wan().loss(0.01))) {
+        let qps = at_psn_zero(&mut sim, 64);
+        for end in qps.iter().flat_map(|&qp| [qp, qp.peer()]) {
+            sim.start(end, Workload::new(Op::Write, KIB, 2).count(16));
+        }
+        sim.run_for(ms(250));
+        assert_eq!([Site::A, Site::B].map(|site| stats(&sim, site).unpaired_flows), [0, 0]);
+        assert!(qps.iter().all(|&qp| is_paired_truly(&sim, qp)));
+        sim.settle();
+    }
+}
+
+#[test]
+fn nothing_is_acknowledged_before_the_responder_has_answered() {
+    let mut sim = Setup::new(wan()).early().start();
+    sim.capture(HostId::A);
+    sim.start(Qp::FIRST, Workload::new(Op::Write, 64 * KIB, 8));
+    sim.run_for(ms(49));
+    assert_eq!(received(&sim, HostId::A).count(), 0);
+}
+
+#[test]
+fn a_late_answer_pairs_no_other_flow() {
+    // Each answer to the first QP arrives when the second is probing, whose own answers take a moment.
+    for delay_ms in [101, 105, 203, 305] {
+        for (_, mut sim) in variants(Setup::new(wan())) {
+            let qps = at_psn_zero(&mut sim, 2);
+            let (slow, mut silent_for) = (sim.qpn(qps[0]), delay_ms / 100 - 1);
+            sim.tap(HostId::B, Direction::FromHost, move |answer| {
+                if answer.dest_qpn() == slow {
+                    Verdict::Delay(ms(delay_ms))
+                } else if silent_for > 0 {
+                    silent_for -= 1;
+                    Verdict::Drop
+                } else {
+                    Verdict::Delay(ms(10))
+                }
+            });
+            qps.iter().for_each(|&qp| sim.start(qp, Workload::new(Op::Write, 8, 1).count(1)));
+            sim.finish(qps[1]);
+            assert!(is_paired_truly(&sim, qps[1]));
+        }
+    }
+}
+
+#[test]
+fn a_responder_that_is_always_slow_still_pairs() {
+    let mut sim = Sim::new(wan());
+    sim.tap(HostId::B, Direction::FromHost, |_| Verdict::Delay(ms(150)));
+    sim.start(Qp::FIRST, Workload::new(Op::Write, 64 * KIB, 2).count(4));
+    sim.settle();
+}
+
+#[test]
+fn a_dead_responder_delays_other_flows_by_one_probe() {
+    let mut sim = Sim::new(wan());
+    let qps = at_psn_zero(&mut sim, 3);
+    sim.destroy(qps[0].peer());
+    let unrelated = sim.connect(HostId::A, HostId::B, qp().first_psn(0x80_0000));
+    for qp in [qps[0], unrelated, qps[1], qps[2]] {
+        sim.post(qp, Op::Write, 8);
+    }
+    sim.run_for(ms(160));
+    assert!(sim.latency(unrelated, 1.0) < ms(55));
+    assert!(qps[1..].iter().all(|&qp| sim.completions(qp) == 1 && is_paired_truly(&sim, qp)));
+}
+
+#[test]
+fn a_new_flow_pairs_ahead_of_bulk_data() {
+    for (_, mut sim) in variants(Setup::new(wan())) {
+        let host = sim.add_host(Site::A, Profile::NIC);
+        sim.start(Qp::FIRST, Workload::new(Op::Write, MIB, 24));
+        sim.run_for(secs(2));
+        let newcomer = sim.connect(host, HostId::B, impatient(qp()));
+        pair(&mut sim, newcomer);
+        assert!(sim.latency(newcomer, 1.0) < ms(75), "{:?}", sim.latency(newcomer, 1.0));
+    }
+}
