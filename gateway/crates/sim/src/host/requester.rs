@@ -132,7 +132,11 @@ impl Requester {
         port.stats.requests_resent += u64::from(psn < self.never_sent);
         self.never_sent = self.never_sent.max(self.next);
 
-        let (opcode, extensions) = request.packet_at(Position::new(psn == start, is_last), offset);
+        let (opcode, mut extensions) = request.packet_at(Position::new(psn == start, is_last), offset);
+        if opcode == Opcode::FetchAdd && port.profile.is_soft_roce() {
+            // Soft-RoCE leaves the unused operand uninitialised, so each resend differs.
+            extensions.atomic.compare = port.stats.requests_sent;
+        }
         let payload_len = if is_read && request.op != Op::AtomicWrite { 0 } else { rest.min(mtu) };
         let headers = RcHeaders { opcode, psn: wrapped(psn), ack_req, extensions };
         port.packet(&headers, payload_len, |out| {

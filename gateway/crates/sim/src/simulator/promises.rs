@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use farqp_base::Instant;
 use farqp_wire::IpPacket;
-use farqp_wire::roce::{Position, RcPacket};
+use farqp_wire::roce::{Opcode, Position, RcPacket};
 
 use super::Site;
 use super::flow::{Barrier, Flow, Record};
@@ -22,7 +22,10 @@ pub(super) fn executed_as_sent(flow: &Flow, packet: &RcPacket) {
     };
     let index = flow.executed_packets;
     let position = Position::new(index == 0, index + 1 == flow.packets_in(request));
-    let (opcode, sent) = request.packet_at(position, index * flow.mtu.bytes());
+    let (opcode, mut sent) = request.packet_at(position, index * flow.mtu.bytes());
+    if opcode == Opcode::FetchAdd {
+        sent.atomic.compare = packet.extensions().atomic.compare;
+    }
     let is_as_sent = packet.opcode() == opcode
         && packet.reth().is_none_or(|reth| reth == sent.reth)
         && packet.atomic().is_none_or(|atomic| atomic == sent.atomic)
