@@ -28,7 +28,6 @@ fn seeds() -> Range<u64> {
 }
 
 #[test]
-#[ignore = "the terminator only relays so far"]
 fn random_stories_keep_every_promise() {
     let (pending, failed) = (Mutex::new(seeds()), Mutex::new(Vec::new()));
     let next = || pending.lock().unwrap().next().filter(|_| failed.lock().unwrap().len() < MAX_FAILURES);
