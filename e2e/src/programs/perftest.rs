@@ -7,9 +7,24 @@ use crate::rig::testbed::Testbed;
 
 /// Runs `ib_VERB_bw` for `count` messages and returns its average in Mb/s.
 pub fn bandwidth(bed: &Testbed, verb: &str, count: u64, options: &str) -> Result<f64> {
+    run(bed, verb, count, &format!("-n {count} {options}"))
+}
+
+/// As [`bandwidth`], but for a time, of which the average leaves out a margin at each end.
+pub fn bandwidth_for(
+    bed: &Testbed,
+    verb: &str,
+    secs: usize,
+    margin_secs: usize,
+    options: &str,
+) -> Result<f64> {
+    run(bed, verb, 1, &format!("-D {secs} -f {margin_secs} {options}"))
+}
+
+fn run(bed: &Testbed, verb: &str, count: u64, options: &str) -> Result<f64> {
     let port = new_port();
     let command = |host: &Host| {
-        format!("ib_{verb}_bw -d {} -x {GID_INDEX} -p {port} -F -N -Q 1 -n {count} {options}", host.device)
+        format!("ib_{verb}_bw -d {} -x {GID_INDEX} -p {port} -F -N -Q 1 {options}", host.device)
     };
     let output =
         bed.client_server(port, &command(&bed.b), &format!("{} {}", command(&bed.a), bed.b.address))?;

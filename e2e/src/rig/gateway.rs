@@ -84,6 +84,10 @@ impl Gateway {
         tunnel.pointer(pointer).and_then(Value::as_f64).with_context(|| format!("no {pointer} in {tunnel}"))
     }
 
+    pub fn pid(&self) -> u32 {
+        self.job.pid()
+    }
+
     /// User and system time of all its threads.
     pub fn cpu_seconds(&self) -> Result<f64> {
         const TICKS_PER_SEC: f64 = 100.0;

@@ -1,6 +1,6 @@
 //! Two software hosts and their gateways, all in namespaces: no guest limits the rate.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 use farqp_sim::link::Link;
@@ -15,6 +15,7 @@ pub struct Lab {
     pub gateways: Vec<Gateway>,
     pub hosts: [Namespace; 2],
     pub sites: [Site; 2],
+    pub logs: PathBuf,
 }
 
 impl Lab {
@@ -52,6 +53,11 @@ impl Lab {
             Ok(host)
         };
         let hosts = [host(&sites[0])?, host(&sites[1])?];
-        Ok(Self { gateways: Gateway::join(&sites, mode, paths, classes, logs)?, hosts, sites })
+        Ok(Self {
+            gateways: Gateway::join(&sites, mode, paths, classes, logs)?,
+            hosts,
+            sites,
+            logs: logs.into(),
+        })
     }
 }

@@ -100,7 +100,7 @@ fn options(link: &Link) -> String {
         link.policer.map_or((0, 0), |policer| (policer.rate_bps, policer.bucket_bytes));
     format!(
         "--rate-mbps {} --rtt-ms {} --buffer-bytes {} --mtu {} --loss-percent {} --burst {} \
-         --policer-mbps {} --bucket-bytes {bucket}",
+         --policer-mbps {} --bucket-bytes {bucket} --bond {}",
         link.rate_bps / 1_000_000,
         link.rtt.as_millis(),
         link.queue_limit_bytes(),
@@ -108,5 +108,6 @@ fn options(link: &Link) -> String {
         link.loss * 100.0,
         link.burst.unwrap_or(0.0),
         policer_bps / 1_000_000,
+        link.bond,
     )
 }

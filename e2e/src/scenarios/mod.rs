@@ -2,8 +2,10 @@
 
 mod applications;
 mod closed;
+mod diagnosis;
 pub mod faults;
 mod interop;
+mod limits;
 mod lossy;
 mod networks;
 mod operations;
@@ -47,7 +49,12 @@ pub fn run(Args { plain, pcap, mut arguments }: Args) -> ExitCode {
         .iter()
         .flat_map(|rows| modes.iter().flat_map(|&mode| rows(mode)))
         .chain(interop::rows())
-        .chain([closed::rows, operations::rows].iter().filter(|_| !plain).flat_map(|rows| rows()))
+        .chain(
+            [closed::rows, operations::rows, limits::rows, diagnosis::rows]
+                .iter()
+                .filter(|_| !plain)
+                .flat_map(|rows| rows()),
+        )
         .collect();
     let conclusion = libtest_mimic::run(&arguments, trials);
     if conclusion.num_passed == 0 && !arguments.list { ExitCode::FAILURE } else { conclusion.exit_code() }

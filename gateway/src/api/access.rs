@@ -25,7 +25,7 @@ use crate::{files, keys};
 const MIN_TOKEN_CHARS: usize = 16;
 
 pub struct Access {
-    on_loopback: bool,
+    pub on_loopback: bool,
     /// Read for each request, so that a token can be replaced without a restart.
     token_file: PathBuf,
     read_token_file: PathBuf,

@@ -3,7 +3,9 @@
 mod access;
 mod certificate;
 mod config;
+mod dashboard;
 mod error;
+mod load;
 mod metrics;
 mod openapi;
 mod server;
@@ -38,14 +40,17 @@ const SAFETY_HEADERS: [(HeaderName, &str); 4] = [
     (header::CACHE_CONTROL, "no-store"),
 ];
 
-/// `extra` gets the same access rules as the rest.
+/// `extra` holds the demo's routes, if any, and gets the same access rules as the rest.
 fn router(gateway: Gateway, access: Arc<Access>, extra: Router) -> Router {
-    let (api, description) = openapi::described([telemetry::routes(), config::routes(), metrics::routes()]);
+    let (api, description) =
+        openapi::described([telemetry::routes(), config::routes(), load::routes(), metrics::routes()]);
+    let about = dashboard::About { is_demo: extra.has_routes(), reads_need_token: !access.on_loopback };
     api.with_state(gateway)
         .route("/api/v1/openapi.json", get(Json(description)))
         .merge(extra)
         .layer(from_fn_with_state(access.clone(), access::require_token))
         // Pages that hold no data go here, so that a browser can load the one that asks for the token.
+        .merge(dashboard::routes(about))
         .layer(from_fn_with_state(access, access::require_own_origin))
         .layer(DefaultBodyLimit::max(MAX_BODY_BYTES))
         .layer(map_response(error::as_problem))

@@ -35,7 +35,7 @@ pub fn routes() -> OpenApiRouter<Gateway> {
         .routes(routes!(event_stream))
 }
 
-fn no_tunnel(name: &str) -> ApiError {
+pub fn no_tunnel(name: &str) -> ApiError {
     ApiError::new(StatusCode::NOT_FOUND, format!("there is no tunnel {name:?}"))
 }
 

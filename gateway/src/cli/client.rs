@@ -5,13 +5,16 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::{Context, anyhow, bail};
+use anyhow::{Context, anyhow, bail, ensure};
+use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 use serde_json::Value;
+use ureq::http::Response;
 use ureq::tls::{Certificate, RootCerts, TlsConfig};
+use ureq::{Body, RequestBuilder};
 
 use super::table::printable;
 use crate::api;
-use crate::config::{ConfigFile, DEFAULT_API_ADDRESS};
+use crate::config::{Api, ConfigFile, DEFAULT_API_ADDRESS};
 
 const TIMEOUT: Duration = Duration::from_secs(10);
 
@@ -40,11 +43,22 @@ pub struct Client {
 
 impl Client {
     pub fn new(args: &ClientArgs) -> anyhow::Result<Self> {
+        Self::with_token(args, |api| (!api.is_on_loopback()).then_some(&api.read_token_file))
+    }
+
+    /// With the token that may write.
+    pub fn for_writing(args: &ClientArgs) -> anyhow::Result<Self> {
+        let client = Self::with_token(args, |api| Some(&api.token_file))?;
+        ensure!(client.token.is_some(), "this needs the gateway's token; give --config or --token-file");
+        Ok(client)
+    }
+
+    fn with_token(args: &ClientArgs, token_of: fn(&Api) -> Option<&PathBuf>) -> anyhow::Result<Self> {
         let file = args.config.as_deref().map(ConfigFile::load).transpose()?;
         let listen = file.as_ref().map_or(DEFAULT_API_ADDRESS, |file| file.config.api.listen.0);
         let secured = file.as_ref().filter(|file| !file.config.api.is_on_loopback());
-        let token_file =
-            args.token_file.clone().or(secured.map(|file| file.resolve(&file.config.api.read_token_file)));
+        let configured_token = file.as_ref().and_then(|file| Some(file.resolve(token_of(&file.config.api)?)));
+        let token_file = args.token_file.clone().or(configured_token);
         let ca_file = args.ca_file.clone().or(secured.map(api::certificate_path));
 
         let url = match &args.api {
@@ -67,11 +81,22 @@ impl Client {
 
     pub fn get(&self, path: &str, query: &[(&str, String)]) -> anyhow::Result<Value> {
         let pairs = query.iter().map(|(key, value)| (*key, value.as_str()));
-        let mut request = self.agent.get(format!("{}{path}", self.url)).query_pairs(pairs);
-        if let Some(token) = &self.token {
-            request = request.header("Authorization", format!("Bearer {token}"));
+        self.read(self.sign(self.agent.get(format!("{}{path}", self.url))).query_pairs(pairs).call())
+    }
+
+    pub fn put(&self, path: &str, body: &Value) -> anyhow::Result<Value> {
+        self.read(self.sign(self.agent.put(format!("{}{path}", self.url))).send_json(body))
+    }
+
+    fn sign<B>(&self, request: RequestBuilder<B>) -> RequestBuilder<B> {
+        match &self.token {
+            Some(token) => request.header("Authorization", format!("Bearer {token}")),
+            None => request,
         }
-        let mut response = request.call().map_err(|error| {
+    }
+
+    fn read(&self, response: Result<Response<Body>, ureq::Error>) -> anyhow::Result<Value> {
+        let mut response = response.map_err(|error| {
             anyhow!(
                 "can't reach the gateway at {}: {error}; is it running? --config says where to look",
                 self.url
@@ -85,6 +110,11 @@ impl Client {
         }
         Ok(body)
     }
+}
+
+/// A tunnel's name may hold any character.
+pub fn tunnel_path(collection: &str, name: &str) -> String {
+    format!("{collection}/{}", utf8_percent_encode(name, NON_ALPHANUMERIC))
 }
 
 fn url_of(mut address: SocketAddr) -> String {

@@ -2,6 +2,10 @@
 
 mod check;
 mod client;
+mod doctor;
+mod events;
+mod flows;
+mod measure;
 mod routes;
 mod run;
 mod status;
@@ -11,10 +15,14 @@ use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
-use clap::{Parser, Subcommand};
+use anyhow::Context;
+use clap::{CommandFactory, Parser, Subcommand};
 
 use crate::demo;
 use crate::keys::PrivateKey;
+
+/// The command worked, and found something down or wrong.
+const EXIT_UNHEALTHY: u8 = 3;
 
 #[derive(Parser)]
 #[command(name = "farqp", version, about = "Carries RDMA between data centers")]
@@ -44,8 +52,26 @@ enum Command {
         #[arg(long, value_name = "FILE")]
         config: PathBuf,
     },
+    /// Show each flow, and what keeps it from going faster
+    Flows(flows::Args),
+    /// Show what has happened, also before a restart
+    Events(events::Args),
+    /// Check the machine and the gateway, and say what mends each fault; exits with 3 on an error
+    Doctor(doctor::Args),
+    /// Measure each path of a tunnel: RTT, loss, MTU and capacity; exits with 3 if one is down
+    Netcheck(measure::netcheck::Args),
+    /// Measure a tunnel's rate with test traffic that yields to real traffic
+    Bench(measure::bench::Args),
     /// Remove the rules and routes that keep remote prefixes closed after the gateway has stopped
     RemoveRoutes,
+    /// Print the completions for a shell
+    Completions { shell: clap_complete::Shell },
+    /// Write the man pages, one for each command
+    Man {
+        /// The folder, such as /usr/local/share/man/man1; it is created when missing
+        #[arg(long, value_name = "DIR")]
+        out: PathBuf,
+    },
 }
 
 /// Exits with 1 after an error, and with 2 after wrong arguments.
@@ -58,6 +84,13 @@ pub fn main() -> ExitCode {
         Command::Status(args) => status::main(&args),
         Command::RemoveRoutes => block_on(routes::remove()),
         Command::CloseRoutes { config } => block_on(routes::close(&config)),
+        Command::Flows(args) => flows::main(&args),
+        Command::Events(args) => events::main(&args),
+        Command::Doctor(args) => doctor::main(&args),
+        Command::Netcheck(args) => measure::netcheck::main(&args),
+        Command::Bench(args) => measure::bench::main(&args),
+        Command::Completions { shell } => completions(shell),
+        Command::Man { out } => man_pages(&out),
     };
     outcome.unwrap_or_else(|error| {
         // A reader such as `head` that has seen enough is no error of ours.
@@ -73,6 +106,21 @@ fn keygen(out: &Path) -> anyhow::Result<ExitCode> {
     let key = PrivateKey::generate();
     key.save(out)?;
     writeln!(io::stdout(), "{}", key.public())?;
+    Ok(ExitCode::SUCCESS)
+}
+
+fn completions(shell: clap_complete::Shell) -> anyhow::Result<ExitCode> {
+    // Into memory first, since the generator panics when a write fails.
+    let mut script = Vec::new();
+    clap_complete::generate(shell, &mut Cli::command(), "farqp", &mut script);
+    io::stdout().write_all(&script)?;
+    Ok(ExitCode::SUCCESS)
+}
+
+fn man_pages(out: &Path) -> anyhow::Result<ExitCode> {
+    std::fs::create_dir_all(out)
+        .and_then(|()| clap_mangen::generate_to(Cli::command(), out))
+        .with_context(|| format!("can't write to {out:?}"))?;
     Ok(ExitCode::SUCCESS)
 }
 

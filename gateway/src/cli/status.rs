@@ -1,30 +1,26 @@
 //! `farqp status`: one line for each tunnel and each path.
 
-use std::io::{self, Write};
 use std::process::ExitCode;
 
 use serde_json::Value;
 
+use super::EXIT_UNHEALTHY;
 use super::client::{Client, ClientArgs};
-use super::table::{age, items, milliseconds, percent, rate, table, text};
-
-const EXIT_TUNNEL_DOWN: u8 = 3;
+use super::table::{Format, age, items, milliseconds, percent, rate, table, text};
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// Print what /api/v1/tunnels answers
-    #[arg(long)]
-    json: bool,
+    #[command(flatten)]
+    format: Format,
     #[command(flatten)]
     client: ClientArgs,
 }
 
 pub fn main(args: &Args) -> anyhow::Result<ExitCode> {
     let tunnels = Client::new(&args.client)?.get("/api/v1/tunnels", &[])?;
-    let shown = if args.json { format!("{tunnels:#}") } else { describe(items(&tunnels)) };
-    writeln!(io::stdout(), "{shown}")?;
+    args.format.print(&tunnels, |tunnels| describe(items(tunnels)))?;
     let all_up = items(&tunnels).iter().all(|tunnel| tunnel["state"] == "up");
-    Ok(if all_up { ExitCode::SUCCESS } else { EXIT_TUNNEL_DOWN.into() })
+    Ok(if all_up { ExitCode::SUCCESS } else { EXIT_UNHEALTHY.into() })
 }
 
 fn describe(tunnels: &[Value]) -> String {

@@ -1,7 +1,22 @@
 //! Shows the API's JSON values to a person.
 
+use std::io::{self, Write};
+
 use comfy_table::Table;
 use serde_json::Value;
+
+#[derive(clap::Args)]
+pub struct Format {
+    /// Print JSON, for programs
+    #[arg(long)]
+    json: bool,
+}
+
+impl Format {
+    pub fn print(&self, value: &Value, describe: impl FnOnce(&Value) -> String) -> io::Result<()> {
+        writeln!(io::stdout(), "{}", if self.json { format!("{value:#}") } else { describe(value) })
+    }
+}
 
 /// Without borders, so that each row is a line that `grep` can find.
 pub fn table(header: &[&str]) -> Table {
@@ -39,6 +54,10 @@ pub fn rate(bps: &Value) -> String {
         1e6.. => format!("{:.1} Mb/s", bps / 1e6),
         _ => format!("{:.0} kb/s", bps / 1e3),
     })
+}
+
+pub fn bytes(count: &Value) -> String {
+    count.as_u64().map_or("-".into(), |count| indicatif::BinaryBytes(count).to_string())
 }
 
 pub fn milliseconds(ms: &Value) -> String {

@@ -2,6 +2,7 @@
 
 mod change;
 mod duties;
+mod load;
 mod machine;
 mod observe;
 mod risk;
@@ -19,6 +20,7 @@ use crate::config::ConfigFile;
 use crate::telemetry::{Event, FlowStatus, Journal, Point, Severity, Status};
 use crate::worker::{Command, Stopped, Worker};
 pub use change::{Change, ChangeReport, Refusal};
+pub use load::LoadReading;
 pub use machine::{check_remote_prefixes, claim_machine, explain_bind};
 use running::Running;
 

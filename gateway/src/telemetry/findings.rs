@@ -128,11 +128,14 @@ fn limit_reached(Evidence { now, earlier, limits, .. }: &Evidence) -> Option<Fin
     finding(Severity::Warning, "limit_reached", message)
 }
 
+pub fn largest_roce_mtu(lan_mtu: u32) -> Option<u32> {
+    [4096, 2048, 1024, 512, 256].into_iter().find(|mtu| mtu + ROCE_OVERHEAD_BYTES <= lan_mtu)
+}
+
 fn unequal_lans(Evidence { gateway, peer, .. }: &Evidence) -> Option<Finding> {
     let (here, there) = (gateway.lan.mtu, peer.site.as_ref()?.lan_mtu);
-    let fitting =
-        |lan_mtu| [4096, 2048, 1024, 512, 256].into_iter().find(|mtu| mtu + ROCE_OVERHEAD_BYTES <= lan_mtu);
-    let (ours, theirs) = fitting(here).zip(fitting(there)).filter(|(ours, theirs)| ours != theirs)?;
+    let (ours, theirs) =
+        largest_roce_mtu(here).zip(largest_roce_mtu(there)).filter(|(ours, theirs)| ours != theirs)?;
     let message = format!(
         "the LAN's MTU is {here} here and {there} at the other site; give QPs a RoCE MTU of at most {}",
         ours.min(theirs)

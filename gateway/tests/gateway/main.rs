@@ -8,3 +8,4 @@ mod config_files;
 mod pairing;
 mod site;
 mod telemetry;
+mod tools;

@@ -54,6 +54,9 @@ struct Load {
     qps: u16,
     #[arg(long, default_value_t = 0, value_parser = value_parser!(u8).range(..64))]
     dscp: u8,
+    /// The responder posts only this many receives on each QP
+    #[arg(long, default_value_t = u64::MAX, hide_default_value = true)]
+    receives: u64,
     /// The RoCE MTU
     #[arg(long, default_value_t = 4096)]
     mtu: usize,
@@ -189,7 +192,7 @@ fn respond(stream: &TcpStream) -> Result<()> {
     let (mut end, local) = End::open(stream, peer.load)?;
     end.connect(&local, &peer)?;
     for (salt, &qpn) in (0..).zip(&end.qpns) {
-        end.nic.host.post_receives(qpn, Requests::new(salt).receives(u64::MAX));
+        end.nic.host.post_receives(qpn, Requests::new(salt).receives(peer.load.receives));
     }
     send(stream, &local)?;
     while !end.turn(None, Some(stream))? {

@@ -23,7 +23,7 @@ use enum_map::EnumMap;
 use farqp_base::{Buffer, Instant};
 pub use farqp_rc as rc;
 pub use farqp_tunnel as tunnel;
-use farqp_tunnel::{Arrival, Session, Transmit};
+use farqp_tunnel::{Arrival, PathStats, Session, TestLoad, Transmit};
 use farqp_wire::IpPacket;
 
 pub use config::{EngineConfig, Lan, TunnelConfig, TunnelId};
@@ -157,6 +157,20 @@ impl Engine {
             self.links[index].tunnel.install_session(now, session);
             self.deliver(now, index);
         }
+    }
+
+    /// Puts the load on some of a tunnel's paths and takes it off the others. Returns how they all stand.
+    pub fn set_test_load(
+        &mut self,
+        now: Instant,
+        id: TunnelId,
+        paths: &[usize],
+        load: TestLoad,
+    ) -> Vec<PathStats> {
+        let Some(index) = self.index_of(id) else { return Vec::new() };
+        let tunnel = &mut self.links[index].tunnel;
+        tunnel.set_test_load(now, paths, load);
+        tunnel.stats(now).paths
     }
 
     /// Takes time in proportion to the paths, not the flows.

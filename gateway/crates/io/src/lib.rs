@@ -1,5 +1,6 @@
 //! What the gateway asks of Linux: the LAN port, WAN sockets, waiting, and routing.
 
+mod interfaces;
 mod lan_port;
 mod routing;
 #[allow(unsafe_code)]
@@ -7,6 +8,7 @@ mod sys;
 mod wait;
 mod wan_socket;
 
+pub use interfaces::{Interface, interfaces};
 pub use lan_port::{LanPort, TUN_NAME};
 pub use routing::{LanView, Routing, RoutingChanges};
 pub use wait::{Poller, Waker};

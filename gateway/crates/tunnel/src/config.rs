@@ -2,6 +2,8 @@
 
 use std::net::SocketAddr;
 
+use farqp_base::Instant;
+
 /// A path's number travels in six bits.
 pub const MAX_PATHS: usize = 64;
 /// The scheduler looks at every class for each datagram.
@@ -81,6 +83,14 @@ pub enum Fec {
     #[default]
     Auto,
     Off,
+}
+
+/// Padding that fills what real traffic leaves of a path's window, to measure the path.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct TestLoad {
+    pub until: Instant,
+    /// Stands in for the path's own number meanwhile, for real traffic too.
+    pub source_ports: Option<u8>,
 }
 
 /// The outcome of one handshake.

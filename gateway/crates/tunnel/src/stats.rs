@@ -56,6 +56,8 @@ impl std::ops::AddAssign for WireBytes {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, ToSchema)]
 pub struct DatagramCounts {
     pub arrived: u64,
+    /// IP headers included.
+    pub arrived_bytes: u64,
     pub lost: u64,
     /// Lost with data that parity did not restore.
     pub unrepaired: u64,
@@ -65,6 +67,7 @@ pub struct DatagramCounts {
 impl std::ops::AddAssign for DatagramCounts {
     fn add_assign(&mut self, other: Self) {
         self.arrived += other.arrived;
+        self.arrived_bytes += other.arrived_bytes;
         self.lost += other.lost;
         self.unrepaired += other.unrepaired;
         self.congestion_marked += other.congestion_marked;

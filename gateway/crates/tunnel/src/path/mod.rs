@@ -3,6 +3,7 @@
 mod health;
 mod lanes;
 mod ledger;
+mod load;
 mod meter;
 mod mtu;
 mod route;
@@ -26,7 +27,7 @@ use crate::clock::PeerClock;
 use crate::congestion::{Controller, Sample};
 use crate::fec::Encoder;
 use crate::stream::{Inbox, Item, Outbox, Span};
-use crate::{DatagramCounts, DropReason, Fec, PathConfig, PathState, PathStats, WireBytes};
+use crate::{DatagramCounts, DropReason, Fec, PathConfig, PathState, PathStats, TestLoad, WireBytes};
 
 /// How often a path that is down tries a new source port.
 const FRESH_PORT_INTERVAL: Duration = Duration::from_secs(1);
@@ -72,6 +73,7 @@ pub struct Path {
     send_at: Option<Instant>,
     idle_since: Option<Instant>,
     busy_since: Instant,
+    test_load: Option<TestLoad>,
 }
 
 impl Path {
@@ -101,6 +103,7 @@ impl Path {
             send_at: None,
             idle_since: None,
             busy_since: now,
+            test_load: None,
         }
     }
 
@@ -260,6 +263,7 @@ impl Path {
         }
         let counts = DatagramCounts {
             arrived: (fate == Fate::Arrived).into(),
+            arrived_bytes: if fate == Fate::Arrived { sent.size.into() } else { 0 },
             lost: (fate != Fate::Arrived).into(),
             unrepaired: (fate == Fate::Lost && is_data && sent.has_items()).into(),
             congestion_marked: 0,
@@ -308,6 +312,7 @@ impl Path {
     }
 
     pub fn handle_timeout(&mut self, now: Instant, outbox: &mut Outbox, inbox: &mut Inbox) {
+        self.end_test_load_if_due(now);
         if self.ledger.loss_at(self.rtt()).is_some_and(|at| at <= now) {
             self.settle(now, outbox, inbox);
         }

@@ -7,6 +7,7 @@ use farqp_base::Instant;
 use farqp_wire::tunnel::{DataHeader, Frame, FrameWriter, Ping, Shard, TAG_LEN};
 
 use super::ledger::Kind;
+use super::load::pad;
 use super::mtu::BASE_MTU;
 use super::{FRESH_PORT_INTERVAL, Liveness, Path};
 use crate::keys::{Keys, SEAL_OVERHEAD};
@@ -142,9 +143,7 @@ impl Path {
         }
         let remote = self.route.remote.filter(|_| self.liveness() == Liveness::Up)?;
         let len = self.mtu.next_probe(tx.now, self.rtt())? - self.ip_overhead();
-        let frames = frames_of(&mut tx.out[..len]);
-        frames.fill(0);
-        FrameWriter::new(frames).push(Frame::Probe);
+        pad(frames_of(&mut tx.out[..len]));
         Some(self.finish_alone(tx, len, Kind::MtuProbe, self.route.home, remote))
     }
 
@@ -181,7 +180,7 @@ impl Path {
     ) -> Option<Transmit> {
         self.send_at = None;
         let remote = self.route.remote.filter(|_| self.liveness() != Liveness::Down)?;
-        let has_backlog = taste.is_some() && outbox.has_work();
+        let has_backlog = (taste.is_some() && outbox.has_work()) || self.test_load.is_some();
         self.close_block_if_due(tx.now);
         if !has_backlog && self.copies.is_empty() && self.encoder.next_parity().is_none() {
             self.idle_since.get_or_insert(tx.now);
@@ -209,7 +208,10 @@ impl Path {
             .min(Transmit::MAX_LEN / segment_size);
         let (mut len, mut count) = (0, 0);
         while count < most && len == count * segment_size {
-            let Some(datagram_len) = self.write_datagram(tx, outbox, taste, len, source.lane) else { break };
+            let written = self.write_datagram(tx, outbox, taste, len, source.lane);
+            let Some(datagram_len) = written.or_else(|| self.write_padding(tx, len, source.lane)) else {
+                break;
+            };
             (len, count) = (len + datagram_len, count + 1);
         }
         if count == 0 {
@@ -291,6 +293,14 @@ impl Path {
         Some(len + SEAL_OVERHEAD)
     }
 
+    fn write_padding(&mut self, tx: &mut Sending, start: usize, lane: u8) -> Option<usize> {
+        self.test_load?;
+        let len = self.mtu.get() - self.ip_overhead();
+        pad(frames_of(&mut tx.out[start..start + len]));
+        self.finish(tx, start, len, Kind::Data, lane, None);
+        Some(len)
+    }
+
     /// Whether the path has room for more copies of another path's data.
     pub fn takes_copies(&self) -> bool {
         self.copies.len() < 64 + self.congestion.window() as usize / 64
@@ -301,8 +311,14 @@ impl Path {
         let (rtt, liveness) = (self.rtt(), self.liveness());
         let close_at = self.encoder.close_at(rtt).filter(|_| liveness != Liveness::Down);
         let search_at = (liveness == Liveness::Up).then(|| self.mtu.search_at());
-        let deadlines =
-            [self.send_at, close_at, search_at, self.ledger.loss_at(rtt), self.health.decline_at()];
+        let deadlines = [
+            self.send_at,
+            close_at,
+            search_at,
+            self.ledger.loss_at(rtt),
+            self.health.decline_at(),
+            self.test_load_until(),
+        ];
         Some(deadlines.into_iter().flatten().fold(self.ping_at(), Instant::min))
     }
 }

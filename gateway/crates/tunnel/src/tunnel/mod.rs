@@ -18,7 +18,9 @@ use crate::keys::Keys;
 use crate::path::{Counters, Liveness, Path};
 use crate::received::Received;
 use crate::stream::{Inbox, Item, Outbox, Span};
-use crate::{Config, DatagramCounts, DropReason, Event, MAX_PATHS, Session, Side, StreamId, WireBytes};
+use crate::{
+    Config, DatagramCounts, DropReason, Event, MAX_PATHS, Session, Side, StreamId, TestLoad, WireBytes,
+};
 
 /// A relayed packet is given up after a round trip and this long, before its sender could have.
 const RELAY_PATIENCE: Duration = Duration::from_millis(400);
@@ -214,6 +216,13 @@ impl Tunnel {
         }
         let queued = self.control.send(packet, &routes);
         self.count_drop(queued);
+    }
+
+    /// Puts the load on the configured paths with these indexes, and takes it off the others.
+    pub fn set_test_load(&mut self, now: Instant, paths: &[usize], load: TestLoad) {
+        for (index, path) in self.paths.iter_mut().enumerate() {
+            path.set_test_load(now, paths.contains(&index).then_some(load));
+        }
     }
 
     fn count_drop(&mut self, result: Result<(), DropReason>) {

@@ -61,7 +61,7 @@ impl Tunnel {
         let accepted = Frames::new(plaintext).try_for_each(|frame| {
             let frame = frame.map_err(|_| DropReason::Malformed)?;
             wants_report |= !matches!(frame, Frame::Report(_) | Frame::Repaired { .. });
-            has_news |= !matches!(frame, Frame::Fragment(_) | Frame::Shard(_));
+            has_news |= !matches!(frame, Frame::Fragment(_) | Frame::Shard(_) | Frame::Probe);
             self.accept_frame(now, &arrival, index, frame)
         });
         if has_news {
