@@ -58,7 +58,10 @@ impl Controller {
 
         let step = (self.window + wanted) / 2.0;
         self.window = if wanted < used { self.window.min(step) } else { self.window.max(step) };
-        empty_rounds = if queue < target / 2.0 { empty_rounds + 1 } else { 0 };
+        // A burst always begins on an empty queue. Only its end shows whether there is room for more.
+        let has_room =
+            if round.was_steady() { queue < target / 2.0 } else { round.max_rtt - self.base_rtt < target };
+        empty_rounds = if has_room { empty_rounds + 1 } else { 0 };
         self.phase = Phase::Cruising(Cruising { empty_rounds });
         if let Some(ceiling) = &mut self.ceiling {
             match ceiling.next_round() {

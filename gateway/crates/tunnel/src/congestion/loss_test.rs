@@ -43,14 +43,15 @@ impl Ceiling {
 
 impl Controller {
     pub(super) fn begin_loss_test(&mut self, now: Instant, round: &Round, suspect: Tally) {
+        let was_starting = matches!(self.phase, Phase::Starting(_));
         let secs = (now - round.began_at).as_secs_f64();
         let rtt = round.min_rtt.min(self.base_rtt + self.target_queue());
-        let delivered = if round.was_steady() {
+        let was_doubling = was_starting && round.min_flight > 0.3 * round.max_flight;
+        let delivered = if round.was_steady() || was_doubling {
             (round.arrived_bytes / secs * rtt).clamp(round.used() / 8.0, round.max_flight)
         } else {
             round.used() * (1.0 - round.tally.rate()).max(0.25)
         };
-        let was_starting = matches!(self.phase, Phase::Starting(_));
         let test = LossTest {
             window_before: self.window,
             was_starting,

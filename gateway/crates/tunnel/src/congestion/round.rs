@@ -41,7 +41,7 @@ impl Round {
 
     /// Whether data flowed all through the round, and not in bursts.
     pub fn was_steady(&self) -> bool {
-        self.min_flight > 0.3 * self.max_flight
+        self.min_flight > 0.7 * self.max_flight
     }
 
     pub fn was_busy(&self) -> bool {

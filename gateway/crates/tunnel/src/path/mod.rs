@@ -67,6 +67,8 @@ pub struct Path {
     loss_run: u32,
     /// Packets below this were sent into an outage.
     judged_from: u64,
+    /// One past the last packet whose data has no copy on another path.
+    sole_end: u64,
     fresh_port_at: Instant,
     paced_until: Instant,
     /// When the window or the pace will let waiting data go.
@@ -98,6 +100,7 @@ impl Path {
             tallied: counters.packet,
             loss_run: 0,
             judged_from: 0,
+            sole_end: 0,
             fresh_port_at: now + 2 * FRESH_PORT_INTERVAL,
             paced_until: now,
             send_at: None,
@@ -307,7 +310,12 @@ impl Path {
         self.settle(now, outbox, inbox);
     }
 
-    pub fn has_flight(&self) -> bool {
+    /// Whether data waits on this path alone.
+    pub fn has_sole_flight(&self) -> bool {
+        self.sole_end > self.ledger.first_unsettled()
+    }
+
+    fn has_flight(&self) -> bool {
         self.ledger.flight_bytes() > 0
     }
 

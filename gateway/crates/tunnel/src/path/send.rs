@@ -269,9 +269,11 @@ impl Path {
             }
             if pick.duplicate {
                 tx.to_copy.extend(tx.items.iter().filter_map(|item| match *item {
-                    Item::Data(span) => Some(Span { attempt: Attempt::Copy, ..span }),
+                    Item::Data(span) => Some(Span { attempt: Attempt::Resend, ..span }),
                     _ => None,
                 }));
+            } else {
+                self.sole_end = self.ledger.next_number() + 1;
             }
         }
         // A shard takes the rest of its datagram, so padding one would change it.
@@ -299,6 +301,11 @@ impl Path {
         pad(frames_of(&mut tx.out[start..start + len]));
         self.finish(tx, start, len, Kind::Data, lane, None);
         Some(len)
+    }
+
+    /// What was just sent has no copy after all.
+    pub fn note_uncopied(&mut self) {
+        self.sole_end = self.ledger.next_number();
     }
 
     /// Whether the path has room for more copies of another path's data.

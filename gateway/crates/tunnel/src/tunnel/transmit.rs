@@ -99,8 +99,10 @@ impl Tunnel {
 
     fn poll_data(&mut self, now: Instant, out: &mut [u8], ranking: &Ranking) -> Option<Transmit> {
         if ranking.first().is_some_and(|&best| self.paths[best].liveness() == Liveness::Up) {
-            for path in
-                self.paths.iter_mut().filter(|path| path.liveness() == Liveness::Silent && path.has_flight())
+            for path in self
+                .paths
+                .iter_mut()
+                .filter(|path| path.liveness() == Liveness::Silent && path.has_sole_flight())
             {
                 path.abandon(now, &mut self.outbox, &mut self.inbox);
             }
@@ -114,8 +116,9 @@ impl Tunnel {
         })?;
         if !self.to_copy.is_empty() {
             let second = ranking.iter().find(|&&other| other != index && self.paths[other].takes_copies());
-            if let Some(&second) = second {
-                self.paths[second].copies.extend(&self.to_copy);
+            match second {
+                Some(&second) => self.paths[second].copies.extend(&self.to_copy),
+                None => self.paths[index].note_uncopied(),
             }
             self.to_copy.clear();
         }

@@ -67,8 +67,8 @@ fn a_reserved_rate_holds_beside_a_hundred_bulk_flows() {
             let qp = sim.add_qp();
             sim.start(qp, Workload::bulk(Op::Write, 64 * KIB, link.bdp_bytes() / 12));
         }
-        sim.run_for((25 * link.rtt).max(secs(2)));
-        let total = sim.measure((10 * link.rtt).max(secs(1)));
+        sim.run_for((25 * link.rtt).max(secs(1)));
+        let total = sim.measure((10 * link.rtt).max(Duration::from_secs_f64(1e9 / link.rate_bps as f64)));
         // The rate counts whole IP packets.
         let share = sim.goodput_bps(storage) * 4140.0 / 4096.0 / reserved_bps as f64;
         let holds = (1.0..1.05).contains(&share) && total > 0.95 * capacity_bps(&link);
