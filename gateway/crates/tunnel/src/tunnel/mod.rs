@@ -19,7 +19,8 @@ use crate::path::{Counters, Liveness, Path};
 use crate::received::Received;
 use crate::stream::{Inbox, Item, Outbox, Span};
 use crate::{
-    Config, DatagramCounts, DropReason, Event, MAX_PATHS, Session, Side, StreamId, TestLoad, WireBytes,
+    Config, DatagramCounts, DropReason, Estimate, Event, MAX_PATHS, Session, Side, StreamId, TestLoad,
+    WireBytes,
 };
 
 /// A relayed packet is given up after a round trip and this long, before its sender could have.
@@ -57,6 +58,8 @@ pub struct Tunnel {
     /// When credits may next be sent. Batching them keeps their cost apart from the packet rate.
     credits_at: Instant,
     clock: PeerClock,
+    /// Kept, since it is asked for with every packet and changes only with a report or a timer.
+    estimate: Estimate,
     events: VecDeque<Event>,
     drops: EnumMap<DropReason, u64>,
     repaired_datagrams: u64,
@@ -85,6 +88,7 @@ impl Tunnel {
             inbox: Inbox::default(),
             credits_at: now,
             clock: PeerClock::default(),
+            estimate: Estimate::default(),
             events: VecDeque::new(),
             drops: EnumMap::default(),
             repaired_datagrams: 0,
@@ -134,6 +138,7 @@ impl Tunnel {
         }
         self.announced_up = self.paths.iter().map(|path| path.liveness() != Liveness::Down).collect();
         self.config = config;
+        self.review_paths();
     }
 
     /// The server installs first. Each session needs a secret that was never used before.
@@ -158,7 +163,7 @@ impl Tunnel {
         self.outbox.reset(&self.config.classes);
         self.inbox.reset();
         self.events.push_back(Event::Reset);
-        self.announce_paths();
+        self.review_paths();
     }
 
     /// Opens a stream, without a round trip. `None` before the first session and at the limit.
@@ -239,7 +244,8 @@ impl Tunnel {
         self.paths.iter().any(|path| path.liveness() != Liveness::Down)
     }
 
-    fn announce_paths(&mut self) {
+    fn review_paths(&mut self) {
+        self.estimate = self.estimate_afresh();
         for (index, (path, announced)) in self.paths.iter().zip(&mut self.announced_up).enumerate() {
             let up = path.liveness() != Liveness::Down;
             if std::mem::replace(announced, up) != up {
@@ -255,7 +261,7 @@ impl Tunnel {
     pub fn handle_timeout(&mut self, now: Instant) {
         self.keys.retire_old(now);
         self.paths.iter_mut().for_each(|path| path.handle_timeout(now, &mut self.outbox, &mut self.inbox));
-        self.announce_paths();
+        self.review_paths();
         if self.outbox.oldest_relayed_at().is_some() {
             self.drops[DropReason::RelayExpired] +=
                 self.outbox.expire_relayed(now, self.relay_max_age()) as u64;

@@ -67,7 +67,7 @@ impl Tunnel {
         if has_news {
             self.paths.iter_mut().for_each(|path| path.settle(now, &mut self.outbox, &mut self.inbox));
             self.outbox.retry_starved();
-            self.announce_paths();
+            self.review_paths();
         }
         // A refused datagram stays unmarked, so the sender takes it for lost and tries again.
         accepted?;

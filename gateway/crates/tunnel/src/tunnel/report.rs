@@ -8,6 +8,10 @@ use crate::{Estimate, Stats};
 
 impl Tunnel {
     pub fn estimate(&self) -> Estimate {
+        self.estimate
+    }
+
+    pub(super) fn estimate_afresh(&self) -> Estimate {
         let mut estimate = Estimate { up: self.is_up(), ..Estimate::default() };
         let mut base_rtt = std::time::Duration::MAX;
         for (_, path) in self.working_paths() {
