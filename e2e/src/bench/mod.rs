@@ -1,5 +1,6 @@
 //! The benchmarks. They print figures and judge none.
 
+mod api;
 mod classes;
 mod emulators;
 mod fairness;
@@ -42,6 +43,7 @@ pub fn run(args: &Args) -> Result<()> {
         fairness::rows,
         start::rows,
         emulators::rows,
+        api::rows,
     ];
     let mut benchmarks: Vec<_> = groups.iter().flat_map(|rows| rows()).collect();
     benchmarks

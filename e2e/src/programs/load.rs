@@ -61,6 +61,10 @@ impl Load {
         Ok(Self { requester, _responder: responder, timing })
     }
 
+    pub fn is_running(&self) -> bool {
+        self.requester.is_running()
+    }
+
     pub fn finish(self) -> Result<Figures> {
         let output = self.requester.succeed_within(self.timing.total + PATIENCE)?;
         serde_json::from_str(&output).with_context(|| format!("no figures in {output:.300}"))

@@ -8,9 +8,10 @@ use serde_json::Value;
 
 use super::site::{Place, Site};
 use crate::node::{Job, Node, wait_for};
-use crate::paths::{program, quote_path};
+use crate::paths::{program, quote, quote_path};
 
 pub const PORT: u16 = 4792;
+pub const API: &str = "http://127.0.0.1:8470";
 
 /// What joins the two LANs.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, strum::Display)]
@@ -139,8 +140,22 @@ impl Gateway {
         format!("{} {name} --config {}", program("farqp"), quote_path(&self.config))
     }
 
+    /// Sends `request`, such as `DELETE /api/v1/config/tunnels/b`, with the token. Fails if it is refused.
+    pub fn write(&self, request: &str, body: &Value) -> Result<String> {
+        let (method, path) = request.split_once(' ').context("a method and a path")?;
+        let (token, body) = (self.authorization(), quote(&body.to_string()));
+        self.node.run(&format!(
+            "curl --noproxy '*' -sS --fail-with-body -H {token} -X {method} --json {body} '{API}{path}'"
+        ))
+    }
+
+    /// The shell word for the header that carries the token.
+    pub fn authorization(&self) -> String {
+        format!("\"Authorization: Bearer $(cat {})\"", quote_path(&self.config.with_file_name("api.token")))
+    }
+
     pub fn get(&self, path: &str) -> Result<String> {
-        self.node.run(&format!("busybox wget -Y off -qO- http://127.0.0.1:8470{path}"))
+        self.node.run(&format!("busybox wget -Y off -qO- {API}{path}"))
     }
 
     fn check_running(&self) -> Result<()> {

@@ -1,8 +1,10 @@
 //! The end-to-end tests: rows of a name, a network and a check.
 
+mod api;
 mod applications;
 mod closed;
 mod diagnosis;
+mod early_stop;
 pub mod faults;
 mod interop;
 mod limits;
@@ -50,7 +52,7 @@ pub fn run(Args { plain, pcap, mut arguments }: Args) -> ExitCode {
         .flat_map(|rows| modes.iter().flat_map(|&mode| rows(mode)))
         .chain(interop::rows())
         .chain(
-            [closed::rows, operations::rows, limits::rows, diagnosis::rows]
+            [api::rows, closed::rows, early_stop::rows, operations::rows, limits::rows, diagnosis::rows]
                 .iter()
                 .filter(|_| !plain)
                 .flat_map(|rows| rows()),

@@ -8,7 +8,7 @@ use libtest_mimic::Trial;
 use super::trial;
 use crate::node::{Node, PATIENCE, wait_for};
 use crate::paths::quote_path;
-use crate::rig::gateway::Mode;
+use crate::rig::gateway::{API, Mode};
 use crate::rig::lab::Lab;
 use crate::rig::site::ip;
 
@@ -84,6 +84,9 @@ fn the_lan_is_followed_as_it_changes(lab: &mut Lab) -> Result<()> {
     ip(&lab.hosts[1].node, &format!("address add {}/24 dev eth0", b.lan(3)))?;
     reaches(routed)?;
 
+    ip(lab.sites[1].node(), "link set dev farqp0 down")?;
+    reaches(&b.lan(2))?;
+
     // The interface is made anew, with another MTU.
     ip(lab.sites[1].node(), "link delete lan0")?;
     wait_for("a finding", || Ok(lab.gateways[1].tunnel()?["findings"][0]["kind"] == "no_lan"))?;
@@ -152,9 +155,8 @@ fn a_full_disk_refuses_a_change_and_keeps_the_file(lab: &mut Lab) -> Result<()> 
 
     let state = || anyhow::Ok((gateway.get("/api/v1/config")?, fs::read_to_string(&gateway.config)?));
     let before = state()?;
-    let remove_tunnel = format!(
-        "{CURL} -H \"Authorization: Bearer $(cat {folder}/api.token)\" -X DELETE localhost:8470/api/v1/config/tunnels/b"
-    );
+    let remove_tunnel =
+        format!("{CURL} -H {} -X DELETE {API}/api/v1/config/tunnels/b", gateway.authorization());
     Node::Harness.run(&format!("cat /dev/zero >{folder}/filler || true"))?;
     ensure!(
         node.run(&remove_tunnel)?.trim() == "500" && state()? == before,

@@ -176,7 +176,7 @@ async fn add_tunnel(State(gateway): State<Gateway>, how: Change, Json(new): Json
 }
 
 /// One tunnel's config.
-#[utoipa::path(get, path = "/api/v1/config/tunnels/{name}", tag = "config", params(("name" = String, Path)),
+#[utoipa::path(get, path = "/api/v1/config/tunnels/{name}", tag = "config", params(("name" = String, Path, example = "b")),
     responses((status = 200, description = "The tunnel's config.", body = Tunnel, headers(("ETag" = String)))))]
 async fn read_tunnel(
     State(gateway): State<Gateway>,
@@ -187,7 +187,7 @@ async fn read_tunnel(
 
 /// Replaces one tunnel's config. Its flows go on unless `peer_key` changes.
 #[utoipa::path(put, path = "/api/v1/config/tunnels/{name}", tag = "config",
-    params(("name" = String, Path), ChangeOptions, IfMatch), request_body = Tunnel, responses(ChangeAnswers))]
+    params(("name" = String, Path, example = "b"), ChangeOptions, IfMatch), request_body = Tunnel, responses(ChangeAnswers))]
 async fn replace_tunnel(
     State(gateway): State<Gateway>,
     Path(name): Path<String>,
@@ -199,7 +199,7 @@ async fn replace_tunnel(
 
 /// Removes a tunnel, and with it the routes to its prefixes.
 #[utoipa::path(delete, path = "/api/v1/config/tunnels/{name}", tag = "config",
-    params(("name" = String, Path), ChangeOptions, IfMatch), responses(ChangeAnswers))]
+    params(("name" = String, Path, example = "b"), ChangeOptions, IfMatch), responses(ChangeAnswers))]
 async fn remove_tunnel(State(gateway): State<Gateway>, Path(name): Path<String>, how: Change) -> Changed {
     change(gateway, how, move |config| {
         tunnel_index(config, &name).map(|index| drop(list(config, "tunnel").remove(index)))
@@ -209,7 +209,7 @@ async fn remove_tunnel(State(gateway): State<Gateway>, Path(name): Path<String>,
 
 /// Adds a path to a tunnel.
 #[utoipa::path(post, path = "/api/v1/config/tunnels/{name}/paths", tag = "config",
-    params(("name" = String, Path), ChangeOptions, IfMatch), request_body = config::Path, responses(ChangeAnswers))]
+    params(("name" = String, Path, example = "b"), ChangeOptions, IfMatch), request_body = config::Path, responses(ChangeAnswers))]
 async fn add_path(
     State(gateway): State<Gateway>,
     Path(name): Path<String>,
@@ -222,7 +222,7 @@ async fn add_path(
 
 /// One path's config. Paths count from 0, in the config's order.
 #[utoipa::path(get, path = "/api/v1/config/tunnels/{name}/paths/{index}", tag = "config",
-    params(("name" = String, Path), ("index" = usize, Path)),
+    params(("name" = String, Path, example = "b"), ("index" = usize, Path, maximum = 63)),
     responses((status = 200, description = "The path's config.", body = config::Path, headers(("ETag" = String)))))]
 async fn read_path(
     State(gateway): State<Gateway>,
@@ -233,7 +233,7 @@ async fn read_path(
 
 /// Replaces one path's config.
 #[utoipa::path(put, path = "/api/v1/config/tunnels/{name}/paths/{index}", tag = "config",
-    params(("name" = String, Path), ("index" = usize, Path), ChangeOptions, IfMatch),
+    params(("name" = String, Path, example = "b"), ("index" = usize, Path, maximum = 63), ChangeOptions, IfMatch),
     request_body = config::Path, responses(ChangeAnswers))]
 async fn replace_path(
     State(gateway): State<Gateway>,
@@ -246,7 +246,7 @@ async fn replace_path(
 
 /// Removes a path. What was in flight on it is sent again on the others.
 #[utoipa::path(delete, path = "/api/v1/config/tunnels/{name}/paths/{index}", tag = "config",
-    params(("name" = String, Path), ("index" = usize, Path), ChangeOptions, IfMatch), responses(ChangeAnswers))]
+    params(("name" = String, Path, example = "b"), ("index" = usize, Path, maximum = 63), ChangeOptions, IfMatch), responses(ChangeAnswers))]
 async fn remove_path(
     State(gateway): State<Gateway>,
     Path((name, index)): Path<(String, usize)>,

@@ -10,6 +10,8 @@ use axum::http::{HeaderMap, StatusCode};
 use axum::response::sse::{self, KeepAlive, Sse};
 use futures_util::{Stream, StreamExt, stream};
 use serde::{Deserialize, Serialize};
+use utoipa::openapi::schema::{AnyOfBuilder, Object, SchemaFormat, Type};
+use utoipa::openapi::{KnownFormat, RefOr, Schema};
 use utoipa::{IntoParams, ToSchema};
 use utoipa_axum::router::OpenApiRouter;
 use utoipa_axum::routes;
@@ -34,6 +36,31 @@ pub fn routes() -> OpenApiRouter<Gateway> {
         .routes(routes!(events))
         .routes(routes!(event_stream))
 }
+
+/// A whole number that JavaScript can hold too.
+#[derive(Clone, Copy, Deserialize)]
+#[serde(try_from = "u64")]
+struct Whole(u64);
+
+impl Whole {
+    const MAX: u64 = (1 << 53) - 1;
+}
+
+impl TryFrom<u64> for Whole {
+    type Error = String;
+
+    fn try_from(number: u64) -> Result<Self, String> {
+        (number <= Self::MAX).then_some(Self(number)).ok_or_else(|| format!("write at most {}", Self::MAX))
+    }
+}
+
+impl utoipa::PartialSchema for Whole {
+    fn schema() -> RefOr<Schema> {
+        Object::builder().schema_type(Type::Integer).minimum(Some(0)).maximum(Some(Self::MAX)).into()
+    }
+}
+
+impl ToSchema for Whole {}
 
 pub fn no_tunnel(name: &str) -> ApiError {
     ApiError::new(StatusCode::NOT_FOUND, format!("there is no tunnel {name:?}"))
@@ -80,7 +107,7 @@ async fn tunnels(State(gateway): State<Gateway>) -> Json<Vec<TunnelStatus>> {
 }
 
 /// One tunnel's state.
-#[utoipa::path(get, path = "/api/v1/tunnels/{name}", tag = "status", params(("name" = String, Path)),
+#[utoipa::path(get, path = "/api/v1/tunnels/{name}", tag = "status", params(("name" = String, Path, example = "b")),
     responses((status = 200, description = "The tunnel.", body = TunnelStatus)))]
 async fn tunnel(
     State(gateway): State<Gateway>,
@@ -100,7 +127,7 @@ struct HistoryQuery {
 
 /// A tunnel's recent past, one point a second. It starts afresh with the gateway.
 #[utoipa::path(get, path = "/api/v1/tunnels/{name}/history", tag = "status",
-    params(("name" = String, Path), HistoryQuery),
+    params(("name" = String, Path, example = "b"), HistoryQuery),
     responses((status = 200, description = "The points, oldest first.", body = [Point])))]
 async fn history(
     State(gateway): State<Gateway>,
@@ -147,17 +174,26 @@ impl FlowOrder {
 struct FlowQuery {
     tunnel: Option<String>,
     /// The requester's or the responder's address.
-    #[param(value_type = Option<String>, example = "10.1.0.5")]
+    #[param(schema_with = ip_address, required = false)]
     host: Option<IpAddr>,
     /// Text in the flow's name, which reads `10.1.0.5 QP 17 -> 10.2.0.5 QP 18`.
     search: Option<String>,
     /// The largest come first. By default `goodput`.
     #[param(inline)]
     sort: Option<FlowOrder>,
-    offset: Option<u32>,
+    #[param(inline)]
+    offset: Option<Whole>,
     /// By default 100.
     #[param(maximum = 1000)]
     limit: Option<usize>,
+}
+
+fn ip_address() -> Schema {
+    let of_family =
+        |format| Object::builder().schema_type(Type::String).format(Some(SchemaFormat::KnownFormat(format)));
+    Schema::AnyOf(
+        AnyOfBuilder::new().item(of_family(KnownFormat::Ipv4)).item(of_family(KnownFormat::Ipv6)).build(),
+    )
 }
 
 #[derive(Serialize, ToSchema)]
@@ -183,7 +219,7 @@ async fn flows(
     };
     let mut found: Vec<_> = all.iter().filter(matches).collect();
     found.sort_unstable_by(|a, b| query.sort.unwrap_or_default().compare(a, b));
-    let page = found.iter().skip(query.offset.unwrap_or_default() as usize).take(limit);
+    let page = found.iter().skip(query.offset.map_or(0, |offset| offset.0 as usize)).take(limit);
     Ok(Json(FlowPage { total: found.len(), flows: page.map(|&flow| flow.clone()).collect() }))
 }
 
@@ -193,9 +229,11 @@ async fn flows(
 struct EventQuery {
     tunnel: Option<String>,
     /// Only events of the last so many seconds.
-    since_secs: Option<u32>,
+    #[param(inline)]
+    since_secs: Option<Whole>,
     /// Only events with a lower `id`, for the page before.
-    before: Option<u64>,
+    #[param(inline)]
+    before: Option<Whole>,
     /// The newest so many. By default 100.
     #[param(maximum = 1000)]
     limit: Option<usize>,
@@ -209,10 +247,10 @@ async fn events(
     Query(query): Query<EventQuery>,
 ) -> Result<Json<Vec<Event>>, ApiError> {
     let limit = at_most("limit", query.limit, DEFAULT_PAGE, MAX_PAGE)?;
-    let from_ms = query.since_secs.map_or(0, |secs| unix_time_ms().saturating_sub(u64::from(secs) * 1000));
+    let from_ms = query.since_secs.map_or(0, |secs| unix_time_ms().saturating_sub(secs.0 * 1000));
     Ok(Json(gateway.journal().newest(limit, |event| {
         event.time_ms >= from_ms
-            && query.before.is_none_or(|id| event.id < id)
+            && query.before.is_none_or(|id| event.id < id.0)
             && (query.tunnel.is_none() || query.tunnel == event.tunnel)
     })))
 }

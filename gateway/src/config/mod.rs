@@ -47,6 +47,7 @@ pub struct Lan {
     pub interface: String,
     /// What peers may reach. By default all that is routed through the interface, except a default route.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schema(min_items = 1)]
     pub prefixes: Vec<Prefix>,
 }
 
@@ -95,6 +96,7 @@ pub struct Tunnel {
     /// What `farqp keygen` printed at the other site.
     pub peer_key: PublicKey,
     /// The other site's networks.
+    #[schema(min_items = 1)]
     pub remote_prefixes: Vec<Prefix>,
     /// For flows from this site that no rule matches.
     #[serde(default)]
@@ -102,6 +104,7 @@ pub struct Tunnel {
     #[serde(default)]
     pub fec: Fec,
     #[serde(rename = "path")]
+    #[schema(min_items = 1)]
     pub paths: Vec<Path>,
     #[serde(default, rename = "class", skip_serializing_if = "Vec::is_empty")]
     pub classes: Vec<Class>,
@@ -139,6 +142,7 @@ pub struct Path {
 pub struct Class {
     pub name: Name,
     /// The marks that belong to the class, each from 0 to 63.
+    #[schema(value_type = Vec<u32>, min_items = 1)]
     pub dscp: Vec<u8>,
     /// Its share of what priorities and reserved rates leave. By default 1, as for unclassed traffic.
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -163,11 +167,14 @@ pub struct Rule {
     pub completion: Completion,
     /// The requester or the responder is one of these.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schema(min_items = 1)]
     pub hosts: Vec<Prefix>,
     /// The listener's RDMA CM port. A QP that was set up without CM has none.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schema(min_items = 1)]
     pub ports: Vec<u16>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schema(value_type = Vec<u32>, min_items = 1)]
     pub dscp: Vec<u8>,
 }
 
@@ -180,11 +187,11 @@ pub struct Limits {
     pub memory: Option<Size>,
     /// In each direction. At the limit, new flows are refused and established ones go on.
     #[serde(skip_serializing_if = "Option::is_none")]
-    #[schema(nullable = false)]
+    #[schema(nullable = false, minimum = 1, maximum = 16_777_216)]
     pub flows: Option<u32>,
     /// Flows that no responder has answered yet.
     #[serde(skip_serializing_if = "Option::is_none")]
-    #[schema(nullable = false)]
+    #[schema(nullable = false, minimum = 1, maximum = 16_777_216)]
     pub unpaired_flows: Option<u32>,
 }
 

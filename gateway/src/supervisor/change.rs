@@ -97,6 +97,9 @@ impl Gateway {
             &config,
             "this can't be changed through the API; edit the file and restart",
         )?;
+        if running.draining {
+            return Err(Refusal::Conflict("the gateway is stopping".into()));
+        }
         if running.probation.is_some() {
             return Err(Refusal::Conflict(
                 "a change is on probation; confirm it or roll it back first".into(),

@@ -24,7 +24,6 @@ pub async fn claim_machine() -> anyhow::Result<(LanPort, Routing)> {
         _ => anyhow!("can't create the device {TUN_NAME}: {error}"),
     })?;
     let routing = Routing::connect().context("can't open a netlink socket")?;
-    routing.raise_tun().await.with_context(|| format!("can't bring {TUN_NAME} up"))?;
     Ok((port, routing))
 }
 

@@ -8,7 +8,7 @@ use farqp_base::Instant;
 use farqp_engine::tunnel::{Source, Transmit};
 use farqp_io::WanSocket;
 
-/// A source port that a tunnel has left is closed after this long.
+/// A source port that has been unused for this long is closed when the next one opens.
 const LANE_IDLE: Duration = Duration::from_secs(60);
 
 pub struct Lane {
@@ -57,6 +57,10 @@ impl Sockets {
     }
 
     fn open(&mut self, now: Instant, source: Source) -> io::Result<usize> {
+        // What was queued for a path that has just been removed must not bring a socket back.
+        if self.lanes.iter().all(|lane| lane.source.local != source.local) {
+            return Err(io::ErrorKind::AddrNotAvailable.into());
+        }
         self.close(|lane| lane.source.lane != 0 && now - lane.last_sent > LANE_IDLE);
         let mut any_port = source.local;
         any_port.set_port(0);
@@ -71,4 +75,27 @@ impl Sockets {
 
 fn drops(lane: &Lane) -> u64 {
     lane.socket.drops().unwrap_or_default().into()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn other_source_ports_open_on_use_and_go_with_their_address() {
+        let socket = WanSocket::bind("127.0.0.1:0".parse().unwrap()).unwrap();
+        let (local, mut sockets) = (socket.local_address().unwrap(), Sockets::default());
+        sockets.configure(&[local], vec![(local, socket)]);
+        let send = |sockets: &mut Sockets, secs, lane| {
+            let source = Source { local, lane };
+            let transmit = Transmit { source, remote: local, len: 1, segment_size: 1, ecn_capable: false };
+            let outcome = sockets.send(Instant::ZERO + Duration::from_secs(secs), &transmit, &[0]);
+            (outcome.is_ok(), sockets.lanes().iter().map(|lane| lane.source.lane).collect::<Vec<_>>())
+        };
+        assert_eq!(send(&mut sockets, 0, 1), (true, vec![0, 1]));
+        assert_eq!(send(&mut sockets, 30, 2), (true, vec![0, 1, 2]));
+        assert_eq!(send(&mut sockets, 61, 3), (true, vec![0, 2, 3]));
+        sockets.configure(&[], Vec::new());
+        assert_eq!(send(&mut sockets, 62, 0), (false, vec![]));
+    }
 }

@@ -15,7 +15,9 @@ use std::time::Duration;
 use futures_util::{FutureExt, Stream, StreamExt, TryStreamExt};
 use ipnet::IpNet;
 use rtnetlink::packet_route::AddressFamily;
-use rtnetlink::packet_route::link::{AfSpecInet6, AfSpecUnspec, In6AddrGenMode, LinkAttribute, LinkMessage};
+use rtnetlink::packet_route::link::{
+    AfSpecInet6, AfSpecUnspec, In6AddrGenMode, LinkAttribute, LinkFlags, LinkMessage,
+};
 use rtnetlink::packet_route::route::{RouteMessage, RouteProtocol, RouteType};
 use rtnetlink::{Handle, IpVersion, LinkUnspec, MulticastGroup};
 
@@ -94,6 +96,9 @@ impl Routing {
     /// Routes `remote` from the interface `lan` into the TUN device, and from there only to `lan`.
     pub async fn open(&self, lan: &str, remote: &[IpNet]) -> io::Result<LanView> {
         let tun = self.link(TUN_NAME).await?.ok_or_else(|| io::Error::other("the TUN device is gone"))?;
+        if !tun.header.flags.contains(LinkFlags::Up) {
+            self.raise_tun().await?;
+        }
         let tun = tun.header.index;
         let survey = self.survey(lan).await?;
         let families = families(remote);
@@ -127,7 +132,7 @@ impl Routing {
     }
 
     /// Sets up the TUN device that [`crate::LanPort::tun`] made.
-    pub async fn raise_tun(&self) -> io::Result<()> {
+    async fn raise_tun(&self) -> io::Result<()> {
         // Without a link-local address, the kernel sends no solicitations of its own into the device.
         let no_address = AfSpecUnspec::Inet6(vec![AfSpecInet6::AddrGenMode(In6AddrGenMode::None)]);
         let quiet = LinkUnspec::new_with_name(TUN_NAME)
