@@ -12,7 +12,7 @@ import pytest
 from playwright.sync_api import Browser, ConsoleMessage, Page, expect, sync_playwright
 
 # Reaching it means a hang, not a slow machine.
-PATIENCE_SECS = 45
+PATIENCE_SECS = 20
 expect.set_options(timeout=1000 * PATIENCE_SECS)
 
 

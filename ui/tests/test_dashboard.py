@@ -4,8 +4,9 @@ import signal
 from typing import Any
 
 import pytest
-from conftest import Complaints, Demo, wait_for
 from playwright.sync_api import Locator, Page, expect
+
+from conftest import Complaints, Demo, wait_for
 
 HOSTILE_NAME = "<img src=x onerror=alert(1)> \"'/#?%&+\n`b`" + "W" * 20
 

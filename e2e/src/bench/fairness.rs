@@ -15,6 +15,8 @@ use crate::rig::lab::Lab;
 use crate::rig::site::Site;
 
 const RTT: Duration = Duration::from_millis(50);
+const HEAD_START: Duration = Duration::from_secs(3);
+const MINUTE: Timing = Timing::secs(0, 60);
 
 pub fn rows() -> Vec<Benchmark> {
     let link = || Link::new(RTT).mbps(100);
@@ -28,7 +30,27 @@ pub fn rows() -> Vec<Benchmark> {
             rows.push(benchmark(name, move |name| compete(name, link().buffer(buffer), rival)));
         }
     }
+    for rival in ["cubic", "bbr"] {
+        rows.push(benchmark(format!("fairness::{rival}::there_first"), move |name| {
+            join(name, link(), rival)
+        }));
+    }
     rows
+}
+
+/// The tunnel starts when TCP has filled the link.
+fn join(name: &str, link: Link, rival: &str) -> Result<String> {
+    let (lab, wan) = Lab::across(name, std::slice::from_ref(&link), "")?;
+    let sites = Site::new_pair()?;
+    wan.attach(&sites)?;
+    let tcp = Iperf::start(&sites, MINUTE.total, &format!("-C {rival} --omit {}", HEAD_START.as_secs()))?;
+    sleep(HEAD_START);
+    Ok(shares(Load::run(&lab, MINUTE, &load::bulk(&link))?.mbps(), tcp.finish()?))
+}
+
+fn shares(ours: f64, theirs: f64) -> String {
+    let jain = (ours + theirs).powi(2) / (2.0 * (ours.powi(2) + theirs.powi(2)));
+    format!("{ours:.1} Mb/s beside {theirs:.1}, Jain's index {jain:.3}")
 }
 
 /// From a cold start, which counts.
@@ -42,8 +64,6 @@ fn alone(name: &str, link: Link) -> Result<String> {
 
 /// `rival` is a second tunnel, or the name of a TCP congestion control. It joins when the link is full.
 fn compete(name: &str, link: Link, rival: &str) -> Result<String> {
-    const HEAD_START: Duration = Duration::from_secs(3);
-    const MINUTE: Timing = Timing::secs(0, 60);
     let (lab, wan) = Lab::across(name, std::slice::from_ref(&link), "")?;
     let sites = Site::new_pair()?;
     wan.attach(&sites)?;
@@ -59,7 +79,5 @@ fn compete(name: &str, link: Link, rival: &str) -> Result<String> {
     } else {
         (start_first()?, Iperf::start(&sites, MINUTE.total, &format!("-C {rival}"))?.finish()?)
     };
-    let ours = first.finish()?.mbps();
-    let jain = (ours + theirs).powi(2) / (2.0 * (ours.powi(2) + theirs.powi(2)));
-    Ok(format!("{ours:.1} Mb/s beside {theirs:.1}, Jain's index {jain:.3}"))
+    Ok(shares(first.finish()?.mbps(), theirs))
 }

@@ -5,6 +5,7 @@ mod classes;
 mod emulators;
 mod fairness;
 mod loss;
+mod netcheck;
 mod paths;
 mod soft_roce;
 mod speed;
@@ -42,6 +43,7 @@ pub fn run(args: &Args) -> Result<()> {
         paths::rows,
         fairness::rows,
         start::rows,
+        netcheck::rows,
         emulators::rows,
         api::rows,
     ];

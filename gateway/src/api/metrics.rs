@@ -8,7 +8,7 @@ use axum::http::header;
 use axum::response::IntoResponse;
 use farqp_engine::tunnel::{ClassStats, PathState, PathStats, WireBytes};
 use prometheus_client::collector::Collector;
-use prometheus_client::encoding::{DescriptorEncoder, NoLabelSet, text};
+use prometheus_client::encoding::{DescriptorEncoder, NoLabelSet, prometheus_text};
 use prometheus_client::metrics::MetricType::{self, Counter, Gauge};
 use prometheus_client::registry::Registry;
 use utoipa_axum::router::OpenApiRouter;
@@ -17,7 +17,7 @@ use utoipa_axum::routes;
 use crate::supervisor::Gateway;
 use crate::telemetry::{GatewayStatus, Status, TunnelStatus};
 
-const OPENMETRICS: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
+const TEXT_FORMAT: &str = "text/plain; version=0.0.4; charset=utf-8";
 
 /// A name without `farqp_` and `_total`, a type, a help text, and how to read it.
 type Metric<T> = (&'static str, MetricType, &'static str, fn(&T) -> f64);
@@ -87,13 +87,13 @@ pub fn routes() -> OpenApiRouter<Gateway> {
 
 /// Metrics for Prometheus.
 #[utoipa::path(get, path = "/metrics", tag = "status",
-    responses((status = 200, description = "The metrics.", body = String, content_type = "application/openmetrics-text")))]
+    responses((status = 200, description = "The metrics.", body = String, content_type = "text/plain")))]
 async fn metrics(State(gateway): State<Gateway>) -> impl IntoResponse {
     let mut registry = Registry::with_prefix("farqp");
     registry.register_collector(Box::new(Scrape(gateway.status())));
     let mut body = String::new();
-    text::encode(&mut body, &registry).expect("a String takes any text");
-    ([(header::CONTENT_TYPE, OPENMETRICS)], body)
+    prometheus_text::encode(&mut body, &registry).expect("a String takes any text");
+    ([(header::CONTENT_TYPE, TEXT_FORMAT)], body)
 }
 
 #[derive(Debug)]

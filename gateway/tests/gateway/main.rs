@@ -5,6 +5,7 @@ mod changes;
 mod commands;
 mod config_errors;
 mod config_files;
+mod demo;
 mod pairing;
 mod site;
 mod telemetry;

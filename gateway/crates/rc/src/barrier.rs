@@ -198,3 +198,52 @@ impl Gate {
         self.waits_for > self.passed
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use farqp_wire::roce::Psn;
+
+    use super::*;
+
+    fn hosts(remote: u8) -> Hosts {
+        Hosts { local: [10, 0, 0, 1].into(), remote: [10, 1, 0, remote].into() }
+    }
+
+    fn mark(number: u64) -> Mark {
+        Mark { number, stream: StreamId(number), through: Psn::new(1), writes_through: Psn::new(1) }
+    }
+
+    fn released(barrier: &mut Barrier) -> Vec<u8> {
+        let first_byte = |waiter| if let Waiter::Packet(packet) = waiter { packet[0] } else { 0 };
+        std::iter::from_fn(|| barrier.pop_released()).map(first_byte).collect()
+    }
+
+    #[test]
+    fn a_packet_that_overtakes_its_mark_still_waits_for_it_and_all_before() {
+        let mut barrier = Barrier::default();
+        for after in [2, 1] {
+            barrier.wait(hosts(1), after.into(), Waiter::Packet(Buffer::copy_from(&[after]))).unwrap();
+        }
+        [1, 2].into_iter().for_each(|number| barrier.add(hosts(1), mark(number)).unwrap());
+        barrier.advance(hosts(1), |mark| mark.number == 2);
+        assert!(released(&mut barrier).is_empty());
+        assert!(barrier.is_open(hosts(2), 2) && !barrier.is_open(hosts(2), 3));
+
+        barrier.withdraw(StreamId(1));
+        barrier.advance(hosts(1), |mark| mark.number == 2);
+        assert_eq!((released(&mut barrier), barrier.memory_bytes()), (vec![1, 2], 0));
+    }
+
+    #[test]
+    fn waiting_packets_are_bounded_for_each_host_pair_and_for_all() {
+        let (mut barrier, packet) = (Barrier::default(), Buffer::copy_from(&[0; 9000]));
+        let mut fill = |remote: u8| {
+            barrier.add(hosts(remote), mark(remote.into())).unwrap();
+            let offer = || barrier.wait(hosts(remote), remote.into(), Waiter::Packet(packet.clone())).ok();
+            std::iter::from_fn(offer).count() * packet.footprint()
+        };
+        let taken: Vec<usize> = (1..=20).map(&mut fill).collect();
+        assert!(taken[0].abs_diff(MAX_PAIR_BYTES) < packet.footprint());
+        assert!(taken.iter().sum::<usize>().abs_diff(MAX_WAITING_BYTES) < packet.footprint());
+    }
+}

@@ -148,3 +148,45 @@ impl Connection {
 pub(crate) fn retry_budget(request: &CmRequest) -> Option<Duration> {
     Some(ack_timeout(request.ack_timeout_code)? * u32::from(request.retry_count.max(1)))
 }
+
+#[cfg(test)]
+mod tests {
+    use farqp_wire::roce::Mtu;
+
+    use super::*;
+
+    const LIMIT: usize = 2;
+
+    fn hosts() -> Hosts {
+        Hosts { local: [10, 0, 0, 1].into(), remote: [10, 1, 0, 1].into() }
+    }
+
+    /// The local end is the active one. `number` is both ids, both QPNs and the port.
+    fn connect(connections: &mut Connections, number: u32) {
+        let end = CmEnd {
+            qpn: Qpn::new(number),
+            expected_psn: Psn::new(0),
+            responder_resources: 1,
+            initiator_depth: 1,
+            rnr_retry_count: 7,
+        };
+        let ports = Some((1, number as u16));
+        let request =
+            CmRequest { end, is_rc: true, mtu: Mtu::B4096, retry_count: 7, ack_timeout_code: 17, ports };
+        // A repeated request changes nothing.
+        for kind in [CmKind::Request(request), CmKind::Reply(end), CmKind::Request(request)] {
+            let message = CmMessage { sender_id: number, receiver_id: number, kind };
+            connections.observe(hosts(), kind != CmKind::Reply(end), &message, LIMIT);
+        }
+    }
+
+    #[test]
+    fn a_connection_is_known_until_it_ends_or_is_the_oldest_of_too_many() {
+        let mut connections = Connections::default();
+        (1..=3).for_each(|number| connect(&mut connections, number));
+        let kind = CmKind::Disconnect { receiver_qpn: Qpn::new(3) };
+        connections.observe(hosts(), false, &CmMessage { sender_id: 3, receiver_id: 3, kind }, LIMIT);
+        let port = |number| connections.hint(hosts().qp(Qpn::new(number)), Psn::new(0)).map(|hint| hint.port);
+        assert_eq!([1, 2, 3].map(port), [None, Some(2), None]);
+    }
+}

@@ -138,3 +138,20 @@ impl<'a> Context<'a> {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_driver_that_stops_polling_costs_bounded_memory() {
+        let (mut shared, packet) = (Shared::default(), Buffer::copy_from(&[0; 9000]));
+        for flows in 0..=MAX_EVENTS as u64 {
+            shared.push_lan(packet.clone());
+            shared.report(Event::EarlyDataMayBeLost { flows });
+        }
+        assert!(shared.memory_bytes() < MAX_LAN_QUEUE_BYTES + packet.footprint());
+        assert!(shared.stats.drops[DropReason::LanQueueFull] > 0);
+        assert_eq!(shared.events.front(), Some(&Event::EarlyDataMayBeLost { flows: 1 }));
+    }
+}

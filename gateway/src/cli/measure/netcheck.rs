@@ -143,3 +143,37 @@ fn describe(report: &Value) -> String {
     }
     table.trim_fmt() + if notes.is_empty() { "" } else { "\n" } + &notes
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Ten readings a second apart, of a path that delivers 40 Mb/s.
+    fn outcome(congestion: impl Fn(u64) -> &'static str) -> Outcome {
+        let reading = |second: u64| {
+            let datagrams =
+                json!({ "arrived": 990 * second, "lost": 10 * second, "arrived_bytes": 5_000_000 * second });
+            let path = json!({ "datagrams": datagrams, "rtt_ms": 50, "congestion": congestion(second) });
+            json!({ "clock_secs": second, "paths": [path] })
+        };
+        Outcome::of(0, &(5..15).map(reading).collect::<Vec<_>>()).unwrap()
+    }
+
+    #[test]
+    fn notes_name_a_policer_and_a_bond_but_not_chance() {
+        let notes =
+            |outcome, sprayed_bps| notes(&outcome, &json!({}), &json!({}), Some(sprayed_bps)).join("\n");
+        let policed = outcome(|second| if second % 2 == 0 { "policed" } else { "testing" });
+        assert_eq!((policed.loaded_loss, policed.loaded_rtt_ms), (0.01, 50.0));
+        assert!(
+            notes(policed, 41e6).starts_with("a policer or a shallow buffer drops what exceeds 40.0 Mb/s")
+        );
+
+        let plain = outcome(|second| if second == 7 { "policed" } else { "cruising" });
+        assert_eq!(notes(plain, 44e6), "");
+        assert!(
+            notes(plain, 140e6)
+                .ends_with("`source_ports = 16` would raise it to 140.0 Mb/s, 3.5 times as much")
+        );
+    }
+}

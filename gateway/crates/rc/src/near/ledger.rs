@@ -6,7 +6,9 @@ use std::time::Duration;
 use farqp_base::{Buffer, Instant};
 use farqp_wire::roce::{Mtu, Opcode, Operation, RcPacket};
 
-use crate::packet::{self, Seq, len_of};
+use super::likeness::Likeness;
+use super::mtu::PossibleMtus;
+use crate::packet::{self, Seq};
 use crate::sizing::RECENT;
 use crate::table::trim;
 
@@ -16,35 +18,17 @@ const MAX_HELD_PSNS: u64 = 1 << 22;
 const YOUNG_PSNS: u64 = 64;
 
 #[derive(Debug)]
-pub(super) struct Request {
-    pub seq: Seq,
+struct Request {
+    seq: Seq,
     /// Kept until confirmed, so that a restart of the far gateway loses nothing.
-    pub packet: Option<Buffer>,
+    packet: Option<Buffer>,
     /// The barrier mark that it is the first to follow, or 0.
-    pub after: u64,
+    after: u64,
     accepted_at: Instant,
     answered_at: Instant,
-    fingerprint: u32,
-    /// The payload's CRC, if a new QP could get this far unnoticed.
-    payload_crc: Option<u32>,
-    /// The payload, or what a READ asks for.
-    len: u32,
+    likeness: Likeness,
     /// The messages that have ended, this packet included.
     messages: u32,
-    opcode: Opcode,
-}
-
-/// Equal for a packet and its resends. A resumed READ has a new start but the same end.
-fn fingerprint(packet: &RcPacket) -> u32 {
-    let mut hasher = crc32fast::Hasher::new();
-    match packet.reth().filter(|_| packet.opcode() == Opcode::ReadRequest) {
-        Some(reth) => {
-            hasher.update(&reth.address.wrapping_add(reth.len.into()).to_ne_bytes());
-            hasher.update(&reth.rkey.to_ne_bytes());
-        }
-        None => hasher.update(packet.meaningful_headers()),
-    }
-    hasher.finalize()
 }
 
 /// What a response confirmed.
@@ -69,8 +53,7 @@ pub(super) struct Ledger {
     pub first: Seq,
     /// The lowest that the next request can have.
     expected: Seq,
-    /// The MTUs that fit every packet so far.
-    mtus: [Mtu; 2],
+    mtus: PossibleMtus,
     messages: u32,
     confirmed_messages: u32,
     answered_messages: u32,
@@ -97,7 +80,7 @@ impl Ledger {
             message_end: 0,
             first,
             expected: first,
-            mtus: [Mtu::B256, Mtu::B4096],
+            mtus: PossibleMtus::ANY,
             messages: 0,
             confirmed_messages: 0,
             answered_messages: 0,
@@ -141,28 +124,29 @@ impl Ledger {
     }
 
     pub fn is_inside_message(&self) -> bool {
-        self.requests.back().is_some_and(|last| !last.opcode.ends_message())
+        self.requests.back().is_some_and(|last| !last.likeness.opcode.ends_message())
     }
 
     /// Whether the first unanswered request is one that no ACK or NAK may name.
     pub fn awaits_fetch(&self) -> bool {
-        self.requests.get(self.answered).is_some_and(|request| request.opcode.needs_own_response())
+        self.requests.get(self.answered).is_some_and(|request| request.likeness.opcode.needs_own_response())
     }
 
     pub fn mtu(&self) -> Option<Mtu> {
-        (self.mtus[0] == self.mtus[1]).then_some(self.mtus[0])
+        self.mtus.known()
     }
 
     /// The last request, if it is an unconfirmed READ. Where that ends depends on the MTU.
     fn trailing_read(&self) -> Option<&Request> {
-        self.requests.back().filter(|last| last.opcode == Opcode::ReadRequest && last.packet.is_some())
+        self.requests
+            .back()
+            .filter(|last| last.likeness.opcode == Opcode::ReadRequest && last.packet.is_some())
     }
 
     /// Every number that the next request can have, highest first.
     fn successors(&self) -> impl Iterator<Item = Seq> {
-        let possible = Mtu::ALL.into_iter().filter(|mtu| (self.mtus[0]..=self.mtus[1]).contains(mtu));
         let after_read = self.trailing_read().into_iter().flat_map(move |read| {
-            possible.clone().map(|mtu| read.seq + Seq::from(mtu.packets_for(read.len)))
+            self.mtus.each().map(|mtu| read.seq + Seq::from(mtu.packets_for(read.likeness.len)))
         });
         after_read.chain([self.expected])
     }
@@ -181,23 +165,15 @@ impl Ledger {
         self.confirmed == self.requests.len() || seq - self.confirmed() < MAX_HELD_PSNS
     }
 
-    fn learn_mtu(&mut self, packet: &RcPacket) {
-        if self.mtu().is_none() {
-            let fits = Mtu::ALL.into_iter().find(|mtu| mtu.bytes() as usize >= packet.payload().len());
-            let least = fits.unwrap_or(Mtu::B4096).max(self.mtus[0]);
-            self.mtus = packet.implied_mtu().map_or([least, self.mtus[1]], |mtu| [mtu; 2]);
-        }
-    }
-
     fn expect_after_read(&mut self) {
         if let Some(read) = self.trailing_read() {
-            self.expected = read.seq + Seq::from(self.mtus[1].packets_for(read.len));
+            self.expected = read.seq + Seq::from(self.mtus.most.packets_for(read.likeness.len));
         }
     }
 
     pub fn push(&mut self, now: Instant, seq: Seq, view: &RcPacket, packet: Buffer, after: u64) {
         let opcode = view.opcode();
-        self.learn_mtu(view);
+        self.mtus.learn(view);
         self.messages = self.messages.wrapping_add(opcode.ends_message().into());
         self.open_fetches += u32::from(opcode.needs_own_response());
         self.held_bytes += packet.footprint();
@@ -207,11 +183,8 @@ impl Ledger {
             after,
             accepted_at: now,
             answered_at: now,
-            fingerprint: fingerprint(view),
-            payload_crc: self.is_mistakable(seq).then(|| crc32fast::hash(view.payload())),
-            len: len_of(view),
+            likeness: Likeness::of(view, self.is_mistakable(seq)),
             messages: self.messages,
-            opcode,
         });
         self.expected = seq + 1;
         self.expect_after_read();
@@ -240,13 +213,8 @@ impl Ledger {
     pub fn contradicts(&self, seq: Seq, packet: &RcPacket) -> bool {
         self.index_of(seq).is_some_and(|index| {
             let original = &self.requests[index];
-            let skipped = (seq - original.seq) * u64::from(self.mtus[0].bytes());
-            original.opcode != packet.opcode()
-                || u64::from(original.len) != u64::from(len_of(packet)) + skipped
-                || original.fingerprint != fingerprint(packet)
-                || original
-                    .payload_crc
-                    .is_some_and(|crc| self.is_mistakable(seq) && crc != crc32fast::hash(packet.payload()))
+            let skipped = (seq - original.seq) * u64::from(self.mtus.least.bytes());
+            !original.likeness.fits(packet, skipped, self.is_mistakable(seq))
         })
     }
 
@@ -275,7 +243,7 @@ impl Ledger {
         self.held_bytes -= footprint;
         if self.confirmed < self.answered {
             self.ahead_bytes -= footprint;
-            self.ahead_payload -= u64::from(request.len);
+            self.ahead_payload -= u64::from(request.likeness.len);
         }
         (self.confirmed_messages, self.sojourn) = (request.messages, now - request.accepted_at);
         self.confirmed += 1;
@@ -287,9 +255,9 @@ impl Ledger {
         let mut confirmed = Confirmed::default();
         while let Some(request) = self.requests.get(self.confirmed)
             && request.seq < seq
-            && !request.opcode.needs_own_response()
+            && !request.likeness.opcode.needs_own_response()
         {
-            confirmed.payload += request.len as usize;
+            confirmed.payload += request.likeness.len as usize;
             confirmed.footprint += self.confirm_next(now);
         }
         confirmed
@@ -306,7 +274,7 @@ impl Ledger {
     /// Takes a packet that [`Self::is_awaited`]. Returns whether it is its response's first.
     pub fn confirm_with(&mut self, now: Instant, response: &RcPacket) -> bool {
         let is_first = self.confirmed_psns == 0;
-        self.learn_mtu(response);
+        self.mtus.learn(response);
         self.expect_after_read();
         self.confirmed_psns += 1;
         if response.opcode().ends_message() {
@@ -327,7 +295,7 @@ impl Ledger {
     fn oldest_message_end(&mut self) -> usize {
         self.message_end = self.message_end.max(self.confirmed);
         while self.message_end + 1 < self.requests.len()
-            && !self.requests[self.message_end].opcode.ends_message()
+            && !self.requests[self.message_end].likeness.opcode.ends_message()
         {
             self.message_end += 1;
         }
@@ -344,25 +312,25 @@ impl Ledger {
                 // would hear nothing during a long one, and run out of retries.
                 const MAX_KEPT_BACK: usize = 32;
                 let end = self.oldest_message_end();
-                let step = (max_ahead / MAX_KEPT_BACK / self.mtus[0].bytes() as usize).max(64);
+                let step = (max_ahead / MAX_KEPT_BACK / self.mtus.least.bytes() as usize).max(64);
                 (end - ((end - self.confirmed) / step).min(MAX_KEPT_BACK), max_ahead)
             }
         };
         let before = self.answered;
         while let Some(request) = self.requests.get_mut(self.answered)
             && self.answered < bound
-            && !request.opcode.needs_own_response()
+            && !request.likeness.opcode.needs_own_response()
         {
             if let Some(packet) = &request.packet {
                 if self.ahead_bytes >= max_ahead {
                     break;
                 }
                 self.ahead_bytes += packet.footprint();
-                self.ahead_payload += u64::from(request.len);
+                self.ahead_payload += u64::from(request.likeness.len);
             }
-            if request.opcode.ends_message() {
+            if request.likeness.opcode.ends_message() {
                 self.completed_through = request.seq + 1;
-                if request.opcode.operation() == Operation::Write {
+                if request.likeness.opcode.operation() == Operation::Write {
                     self.writes_through = request.seq + 1;
                 }
             }
@@ -386,7 +354,10 @@ impl Ledger {
     pub fn completed_unconfirmed_bytes(&self) -> u64 {
         let ahead = self.requests.range(self.confirmed..self.answered.max(self.confirmed));
         let completed = ahead.take_while(|request| request.seq < self.completed_through);
-        completed.filter(|request| request.packet.is_some()).map(|request| u64::from(request.len)).sum()
+        completed
+            .filter(|request| request.packet.is_some())
+            .map(|request| u64::from(request.likeness.len))
+            .sum()
     }
 
     /// Frees every packet. Enough stays to know the resends of the request that failed.

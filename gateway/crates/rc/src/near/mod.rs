@@ -3,7 +3,9 @@
 mod answers;
 mod flow;
 mod ledger;
+mod likeness;
 mod marks;
+mod mtu;
 mod output;
 mod pacer;
 mod requests;

@@ -74,10 +74,10 @@ impl Flow {
         };
         self.pair(cx, &packet)?;
         let named = packet::seq_of(packet.psn(), self.ledger.confirmed());
-        if aeth.syndrome.is_ack() && !self.ledger.could_have_accepted(named) {
-            // The responder is further than this flow has been. Only the requester knows whether it sent
-            // those packets. Soft-RoCE would take the ACK in place of an atomic's result, though.
-            if self.ledger.open_fetches == 0 && !self.is_muted(cx) {
+        if aeth.syndrome.is_ack() && named >= self.seen_through && !self.ledger.could_have_accepted(named) {
+            // The responder has executed what the requester was not seen to send. If requests are held, it
+            // took them for duplicates of an earlier QP's. If none is, it answers one that was relayed.
+            if self.ledger.is_drained() && !self.is_muted(cx) {
                 cx.shared.push_lan(Buffer::copy_from(bytes));
             }
             return Err(Ended(Failure::QpReplaced));

@@ -56,6 +56,12 @@ impl Sim {
         self.paths[path].nat.as_mut().expect("the set-up has a NAT")
     }
 
+    /// Site A fills the path with padding, as for `farqp netcheck`. Returns at once.
+    pub fn set_test_load(&mut self, path: usize, source_ports: Option<u8>, time: Duration) {
+        let gateway = self.sites[Site::A.index()].gateway.as_mut().expect("the gateway is running");
+        gateway.set_test_load(self.now, path, source_ports, time);
+    }
+
     /// Like `kill -9`: the gateway forgets everything and says nothing.
     pub fn kill_gateway(&mut self, site: Site) {
         let site = &mut self.sites[site.index()];

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use farqp_base::{Buffer, Instant};
 use farqp_engine::rc::FlowSnapshot;
-use farqp_engine::tunnel::{Arrival, Transmit};
+use farqp_engine::tunnel::{Arrival, TestLoad, Transmit};
 use farqp_engine::{Engine, EngineConfig, Event, Snapshot, TunnelId};
 use farqp_wire::Ecn;
 
@@ -47,6 +47,17 @@ impl Gateway {
     pub fn configure(&mut self, now: Instant, config: &EngineConfig) {
         let now = self.wake(now);
         self.engine.configure(now, config.clone());
+    }
+
+    /// On the first tunnel.
+    pub fn set_test_load(&mut self, now: Instant, path: usize, source_ports: Option<u8>, time: Duration) {
+        let now = self.wake(now);
+        self.engine.set_test_load(
+            now,
+            self.handshakes[0].0,
+            &[path],
+            TestLoad { until: now + time, source_ports },
+        );
     }
 
     pub fn rekey(&mut self, now: Instant) {

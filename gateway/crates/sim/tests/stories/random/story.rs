@@ -180,6 +180,13 @@ impl Story {
     /// Posts `count` work requests in bursts, with news of completions in between.
     pub fn work(&mut self, count: usize) {
         let goal = self.posted.len() + count;
+        // As a collective operation does. Flows that start together are the hardest to tell apart.
+        if self.random.chance(0.3) {
+            for (qp, _) in self.connections.clone() {
+                let op = self.random.pick(&self.ops);
+                self.post(qp, op);
+            }
+        }
         while self.posted.len() < goal {
             let pause = self.rtt.mul_f64(self.random.f64().powi(4) * 2.0);
             self.sim.run_for(pause);

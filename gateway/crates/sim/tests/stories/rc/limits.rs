@@ -125,3 +125,20 @@ fn idle_flows_are_forgotten_and_come_back() {
         );
     }
 }
+
+#[test]
+fn the_far_gateway_has_a_flow_limit_of_its_own() {
+    let mut sim = Setup::new(wan()).configure_at(Site::B, |config| config.rc.max_flows = 2).start();
+    sim.allow_failures();
+    let qps = start_many(&mut sim, 3, impatient(qp()), Workload::one_at_a_time(Op::Write, 8).count(1));
+    sim.settle();
+    assert_eq!(qps.iter().filter_map(|&qp| sim.failure(qp)).collect::<Vec<_>>(), [Status::RetryExceeded]);
+    assert!(stats(&sim, Site::B).drops[DropReason::FlowTableFull] > 0);
+}
+
+#[test]
+fn cm_is_refused_until_there_is_a_session() {
+    let mut sim = Setup::new(wan()).qp(qp().cm(4420)).start_cold();
+    sim.run_until(|sim| sim.is_connected(Qp::FIRST));
+    assert_eq!(stats(&sim, Site::A).drops[DropReason::CmQueueFull], 1);
+}

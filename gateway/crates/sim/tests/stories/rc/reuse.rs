@@ -1,5 +1,8 @@
 //! QPs that are rebuilt with the same numbers, and often the very same packets.
 
+use farqp_base::Buffer;
+use farqp_wire::roce::{Envelope, MAX_HEADERS_LEN, RcHeaders};
+
 use super::*;
 
 fn rebuilt(active: u32, passive: u32) -> QpOptions {
@@ -112,5 +115,26 @@ fn an_orphaned_requester_fails() {
         pair(&mut sim, new);
         sim.settle();
         assert_eq!(sim.bytes_at_risk(orphan) > 0, mode == Completion::Early);
+    }
+}
+
+#[test]
+fn a_rebuilt_requester_never_succeeds_against_the_old_responder() {
+    for (_, mut sim) in variants(Setup::new(wan())) {
+        sim.allow_failures();
+        let old = sim.connect(HostId::A, HostId::B, rebuilt(100, 200));
+        sim.start(old, Workload::new(Op::Write, 32 * KIB, 4).count(8));
+        sim.settle();
+        sim.run_for(secs(1));
+        // The old responder takes this for a duplicate, and acknowledges all that it has executed.
+        sim.capture(HostId::A);
+        let to_responder = Envelope::new(sim.address(HostId::A), sim.address(HostId::B), sim.qpn(old.peer()));
+        let mut write = [0; MAX_HEADERS_LEN];
+        let headers = RcHeaders { ack_req: true, ..RcHeaders::new(Opcode::WriteOnly, sim.first_psn(old)) };
+        let len = to_responder.write_rc(&mut write, &headers, &[]);
+        sim.inject_lan(HostId::A, Direction::FromHost, Buffer::copy_from(&write[..len]));
+        sim.run_for(secs(1));
+        assert!(sim.qp_stats(old.peer()).duplicates_received > 0);
+        assert_eq!(received(&sim, HostId::A).count(), 0);
     }
 }

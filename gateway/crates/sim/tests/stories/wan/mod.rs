@@ -5,6 +5,7 @@ mod congestion;
 mod deep;
 mod loss;
 mod paths;
+mod test_load;
 
 use farqp_engine::tunnel::{PathStats, Stats};
 use farqp_sim::prelude::*;
