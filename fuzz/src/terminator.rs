@@ -99,7 +99,8 @@ impl Wan for Queue {
     }
 
     fn estimate(&self) -> Estimate {
-        Estimate { rtt: Duration::from_millis(10), rate_bytes_per_sec: 1 << 24, peer_clock_ahead_ns: Some(0) }
+        let rtt = Duration::from_millis(10);
+        Estimate { rtt, base_rtt: rtt, rate_bytes_per_sec: 1 << 24, peer_clock_ahead_ns: Some(0) }
     }
 }
 

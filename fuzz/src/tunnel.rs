@@ -99,7 +99,7 @@ fn start(now: Instant, peer: &mut Peer) -> Tunnel {
     let mut tunnel = Tunnel::new(now, config, 1);
     tunnel.install_session(now, Session { secret: SECRET, lineage: 1 });
     let mut frames = [0; 32];
-    FrameWriter::new(&mut frames).push(Frame::Ping(Ping { clock_ns: 0, floor: 0, credit_bytes: 1 << 30 }));
+    FrameWriter::new(&mut frames).push(Frame::Ping(Ping { floor: 0, credit_bytes: 1 << 30 }));
     tunnel.handle_datagram(now, arrival(0, 0, false), &mut peer.seal(0, 0, &frames));
     assert!(tunnel.stats(now).drops.values().all(|&count| count == 0), "the target's keys are out of date");
     tunnel

@@ -15,6 +15,7 @@ pub struct Lab {
     pub gateways: Vec<Gateway>,
     pub hosts: [Namespace; 2],
     pub sites: [Site; 2],
+    pub logs: PathBuf,
 }
 
 impl Lab {
