@@ -6,6 +6,7 @@ pub mod config;
 mod control;
 mod demo;
 mod files;
+mod hosts;
 pub mod keys;
 mod supervisor;
 pub mod telemetry;

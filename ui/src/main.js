@@ -10,6 +10,7 @@ import { startTheme } from "./theme.js";
 import { configView } from "./views/config.js";
 import { eventsView } from "./views/events.js";
 import { flowsView } from "./views/flows.js";
+import { hostsView } from "./views/hosts.js";
 import { overview } from "./views/overview.js";
 import { referenceView } from "./views/reference.js";
 import { tunnelView } from "./views/tunnel.js";
@@ -33,12 +34,13 @@ function takeTokenFromAddress() {
 }
 
 function route() {
-  const [, page = "", rest = ""] = location.hash.split("/");
+  const [, page = "", ...rest] = location.hash.split("/");
   // Unlike decodeURIComponent, this takes a mangled link too.
-  const tunnel = new URLSearchParams(`name=${rest}`).get("name") ?? "";
+  const [tunnel = "", search = ""] = rest.map((part) => new URLSearchParams(`a=${part}`).get("a") ?? "");
   const pages = new Map([
     ["tunnels", () => tunnelView(tunnel)],
-    ["flows", () => flowsView(tunnel)],
+    ["flows", () => flowsView(tunnel, search)],
+    ["hosts", hostsView],
     ["events", () => eventsView(tunnel)],
     ["config", configView],
     ["api", referenceView],

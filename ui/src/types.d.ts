@@ -98,6 +98,32 @@ interface Flow {
   duplicates: number;
   limit: string | null;
   advice: string | null;
+  process: (Owner & { host: string }) | null;
+}
+
+interface Owner {
+  name: string;
+  pid: number | null;
+}
+
+type Leg = "near_host" | "near_lan" | "tunnel" | "far_lan" | "far_host" | "unknown";
+
+interface Probe {
+  remote: string;
+  latency_ms: number | null;
+  failure: { leg: Leg; message: string } | null;
+}
+
+interface Host {
+  name: string;
+  addresses: string[];
+  state: "healthy" | "faulty" | "silent";
+  report_age_secs: number | null;
+  agent_version: string | null;
+  findings: { topic: string; verdict: "ok" | "warning" | "error"; message: string; fix: string | null }[];
+  ports: { name: string; interface: string | null; is_active: boolean; roce_mtu: number }[];
+  processes: (Owner & { port: string; qps: number })[];
+  probes: Probe[];
 }
 
 interface JournalEvent {

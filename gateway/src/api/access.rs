@@ -2,27 +2,29 @@
 //!
 //! Writes always need the token. On loopback, reads need none, but must name a loopback host, which
 //! keeps out a web page that has pointed its own name at 127.0.0.1. Elsewhere everything needs a token.
+//! A host's token reaches only that host's agent routes.
 
+use std::io;
 use std::net::IpAddr;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
-use std::{fs, io};
 
 use aws_lc_rs::constant_time::verify_slices_are_equal;
-use axum::extract::{Request, State};
+use axum::RequestExt;
+use axum::extract::{MatchedPath, RawPathParams, Request, State};
 use axum::http::uri::Authority;
 use axum::http::{HeaderMap, HeaderName, StatusCode, header};
 use axum::middleware::Next;
 use axum::response::Response;
 use base64::Engine;
 use base64::prelude::BASE64_URL_SAFE_NO_PAD;
+use farqp_client::read_token;
 
 use super::ApiError;
+use super::hosts::AGENT_ROUTES;
 use crate::config::{ConfigFile, Field};
+use crate::supervisor::Gateway;
 use crate::{files, keys};
-
-/// About 95 bits in base64. A shorter token could be guessed, and is never accepted.
-const MIN_TOKEN_CHARS: usize = 16;
 
 pub struct Access {
     pub on_loopback: bool,
@@ -64,10 +66,7 @@ impl Access {
     }
 
     fn check_token(&self, headers: &HeaderMap, is_read: bool) -> Result<(), ApiError> {
-        let bearer = text(headers, header::AUTHORIZATION)
-            .and_then(|value| value.split_once(' '))
-            .filter(|(scheme, _)| scheme.eq_ignore_ascii_case("bearer"))
-            .map(|(_, token)| token.trim());
+        let bearer = bearer(headers);
         let holds = |path| {
             let equal =
                 |given: &str, token: String| verify_slices_are_equal(given.as_bytes(), token.as_bytes());
@@ -97,12 +96,30 @@ pub async fn require_own_origin(
 }
 
 pub async fn require_token(
-    State(access): State<Arc<Access>>,
-    request: Request,
+    State((access, gateway)): State<(Arc<Access>, Gateway)>,
+    mut request: Request,
     next: Next,
 ) -> Result<Response, ApiError> {
-    access.check_token(request.headers(), request.method().is_safe())?;
+    match bearer(request.headers()).and_then(|token| gateway.hosts().holder_of(token)) {
+        Some(host) => check_agent(&mut request, &host).await?,
+        None => access.check_token(request.headers(), request.method().is_safe())?,
+    }
     Ok(next.run(request).await)
+}
+
+async fn check_agent(request: &mut Request, host: &str) -> Result<(), ApiError> {
+    let route = request.extensions().get::<MatchedPath>();
+    let is_for_agents = route.is_some_and(|route| AGENT_ROUTES.contains(&route.as_str()));
+    let parameters = request.extract_parts::<RawPathParams>().await;
+    if is_for_agents && parameters.is_ok_and(|parameters| parameters.iter().eq([("name", host)])) {
+        return Ok(());
+    }
+    Err(ApiError::new(StatusCode::FORBIDDEN, format!("this token may only report about the host {host:?}")))
+}
+
+fn bearer(headers: &HeaderMap) -> Option<&str> {
+    let (scheme, token) = text(headers, header::AUTHORIZATION)?.split_once(' ')?;
+    scheme.eq_ignore_ascii_case("bearer").then_some(token.trim())
 }
 
 fn text(headers: &HeaderMap, name: HeaderName) -> Option<&str> {
@@ -117,18 +134,13 @@ fn is_loopback(host: &str) -> bool {
     })
 }
 
-pub fn read_token(path: &Path) -> io::Result<String> {
-    let token = fs::read_to_string(path)?.trim_start_matches('\u{feff}').trim().to_owned();
-    if token.len() < MIN_TOKEN_CHARS || !token.bytes().all(|byte| byte.is_ascii_graphic()) {
-        let message = format!("a token is {MIN_TOKEN_CHARS} or more ASCII characters without spaces");
-        return Err(io::Error::new(io::ErrorKind::InvalidData, message));
-    }
-    Ok(token)
+pub fn new_token() -> String {
+    BASE64_URL_SAFE_NO_PAD.encode(keys::random::<32>())
 }
 
 fn ensure_token(path: &Path) -> Result<(), String> {
     if !path.exists() {
-        match files::create_secret(path, BASE64_URL_SAFE_NO_PAD.encode(keys::random::<32>()) + "\n") {
+        match files::create_secret(path, new_token() + "\n") {
             // Another gateway with the same folder was quicker.
             Err(error) if error.kind() != io::ErrorKind::AlreadyExists => {
                 return Err(format!(

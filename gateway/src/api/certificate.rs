@@ -4,10 +4,11 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use anyhow::Context;
+use farqp_client::read_chain;
 use farqp_io::Routing;
 use rcgen::{CertificateParams, DnType, KeyPair};
+use rustls::pki_types::PrivateKeyDer;
 use rustls::pki_types::pem::PemObject;
-use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use tokio_rustls::TlsAcceptor;
 
 use crate::config::{ConfigFile, Field};
@@ -49,14 +50,6 @@ pub async fn acceptor(file: &ConfigFile) -> anyhow::Result<TlsAcceptor> {
             .context("write the key that belongs to `tls_cert_file`")
             .map_err(blame("tls_key_file"))?;
     Ok(Arc::new(config).into())
-}
-
-pub fn read_chain(path: &Path) -> anyhow::Result<Vec<CertificateDer<'static>>> {
-    let advice = || format!("write a PEM certificate's file; {path:?} gives none");
-    let chain: Vec<_> =
-        CertificateDer::pem_file_iter(path).and_then(Iterator::collect).with_context(advice)?;
-    anyhow::ensure!(!chain.is_empty(), advice());
-    Ok(chain)
 }
 
 /// Self-signed, for `localhost`, the address listened on and every address that the machine has now.

@@ -20,8 +20,8 @@ const FILES: &[(&str, &str, &str)] = files! {
         "src/api.js", "src/chart.js", "src/dom.js", "src/format.js", "src/history.js", "src/main.js",
         "src/notices.js", "src/parts.js", "src/poll.js", "src/schema.js", "src/sign-in.js", "src/theme.js",
         "src/views/config.js", "src/views/config-form.js", "src/views/demo.js", "src/views/events.js",
-        "src/views/filter.js", "src/views/flows.js", "src/views/overview.js", "src/views/reference.js",
-        "src/views/tunnel.js";
+        "src/views/filter.js", "src/views/flows.js", "src/views/hosts.js", "src/views/overview.js",
+        "src/views/reference.js", "src/views/tunnel.js";
 };
 
 /// What the page must know before its first call.

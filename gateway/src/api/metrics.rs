@@ -1,4 +1,4 @@
-//! The status as Prometheus metrics. Labels come from the config and from enums, never from traffic.
+//! The status as Prometheus metrics. Labels come from the config, the agents and enums, never from traffic.
 
 use std::fmt;
 use std::sync::Arc;
@@ -6,14 +6,17 @@ use std::sync::Arc;
 use axum::extract::State;
 use axum::http::header;
 use axum::response::IntoResponse;
+use farqp_client::agent::{Leg, Probe};
 use farqp_engine::tunnel::{ClassStats, PathState, PathStats, WireBytes};
 use prometheus_client::collector::Collector;
 use prometheus_client::encoding::{DescriptorEncoder, NoLabelSet, prometheus_text};
 use prometheus_client::metrics::MetricType::{self, Counter, Gauge};
 use prometheus_client::registry::Registry;
+use strum::VariantArray;
 use utoipa_axum::router::OpenApiRouter;
 use utoipa_axum::routes;
 
+use crate::hosts::{HostState, HostStatus};
 use crate::supervisor::Gateway;
 use crate::telemetry::{GatewayStatus, Status, TunnelStatus};
 
@@ -81,6 +84,13 @@ const OF_CLASS: &[Metric<ClassStats>] = &[
     ("class_queued_bytes", Gauge, "Waiting in the class.", |c| c.queued_bytes as f64),
 ];
 
+#[rustfmt::skip]
+const OF_HOST: &[Metric<HostStatus>] = &[
+    ("host_agent_up", Gauge, "1 while the host's agent reports.", |h| (h.state != HostState::Silent).into()),
+    ("host_errors", Gauge, "Checks that fail on the host.", |h| h.findings.iter().filter(|c| c.is_error()).count() as f64),
+    ("host_qps", Gauge, "Connected RC QPs on the host.", |h| h.processes.iter().map(|p| p.qps as f64).sum()),
+];
+
 pub fn routes() -> OpenApiRouter<Gateway> {
     OpenApiRouter::new().routes(routes!(metrics))
 }
@@ -90,14 +100,14 @@ pub fn routes() -> OpenApiRouter<Gateway> {
     responses((status = 200, description = "The metrics.", body = String, content_type = "text/plain")))]
 async fn metrics(State(gateway): State<Gateway>) -> impl IntoResponse {
     let mut registry = Registry::with_prefix("farqp");
-    registry.register_collector(Box::new(Scrape(gateway.status())));
+    registry.register_collector(Box::new(Scrape(gateway.status(), gateway.hosts().statuses())));
     let mut body = String::new();
     prometheus_text::encode(&mut body, &registry).expect("a String takes any text");
     ([(header::CONTENT_TYPE, TEXT_FORMAT)], body)
 }
 
 #[derive(Debug)]
-struct Scrape(Arc<Status>);
+struct Scrape(Arc<Status>, Vec<HostStatus>);
 
 impl Collector for Scrape {
     fn encode(&self, encoder: DescriptorEncoder) -> fmt::Result {
@@ -114,6 +124,7 @@ impl Collector for Scrape {
         out.table(OF_TUNNEL, &tunnels)?;
         out.table(OF_PATH, &paths)?;
         out.table(OF_CLASS, &classes)?;
+        out.hosts(&self.1, &self.0)?;
 
         let version = expand(&whole, "version", |gateway| [(gateway.version, 1.0)]);
         out.family("build_info", Gauge, "The version of farqp.", version)?;
@@ -161,6 +172,28 @@ fn expand<'a, T, Value: ToString, Inner, Items: IntoIterator<Item = (Value, Inne
 struct Output<'a>(DescriptorEncoder<'a>);
 
 impl Output<'_> {
+    fn hosts(&mut self, hosts: &[HostStatus], status: &Status) -> fmt::Result {
+        let hosts: Vec<_> = hosts.iter().map(|host| (vec![("host", host.name.clone())], host)).collect();
+        self.table(OF_HOST, &hosts)?;
+
+        let probes = expand(&hosts, "remote", |host| host.probes.iter().map(|probe| (probe.remote, probe)));
+        let probes = expand(&probes, "tunnel", |probe: &Probe| {
+            let tunnel = status.tunnels.iter().find(|tunnel| tunnel.reaches(probe.remote));
+            [(tunnel.map_or("", |tunnel| &tunnel.name), probe)]
+        });
+        let success: Metric<Probe> =
+            ("probe_success", Gauge, "1 if the latest probe passed.", |probe| probe.failure.is_none().into());
+        self.table(&[success], &probes)?;
+        let latencies =
+            probes.iter().filter_map(|(labels, probe)| Some((labels.clone(), probe.latency_ms? / 1e3)));
+        self.family("probe_latency_seconds", Gauge, "A READ's median round trip.", latencies.collect())?;
+        let legs = expand(&probes, "leg", |probe| {
+            let failed = probe.failure.as_ref().map(|failure| failure.leg);
+            Leg::VARIANTS.iter().map(move |&leg| by_name((leg, (failed == Some(leg)).into())))
+        });
+        self.family("probe_failed", Gauge, "1 for the leg on which the latest probe failed.", legs)
+    }
+
     fn table<T>(&mut self, metrics: &[Metric<T>], series: &[(Labels, &T)]) -> fmt::Result {
         metrics.iter().try_for_each(|&(name, kind, help, read)| {
             self.family(

@@ -5,6 +5,7 @@ mod certificate;
 mod config;
 mod dashboard;
 mod error;
+mod hosts;
 mod load;
 mod metrics;
 mod openapi;
@@ -22,9 +23,9 @@ use axum::{Json, Router};
 
 use crate::supervisor::Gateway;
 use access::Access;
-pub use access::read_token;
-pub use certificate::{certificate_path, read_chain};
+pub use certificate::certificate_path;
 pub use error::ApiError;
+pub use farqp_client::read_token;
 pub use server::Server;
 
 const MAX_BODY_BYTES: usize = 1 << 20;
@@ -42,13 +43,18 @@ const SAFETY_HEADERS: [(HeaderName, &str); 4] = [
 
 /// `extra` holds the demo's routes, if any, and gets the same access rules as the rest.
 fn router(gateway: Gateway, access: Arc<Access>, extra: Router) -> Router {
-    let (api, description) =
-        openapi::described([telemetry::routes(), config::routes(), load::routes(), metrics::routes()]);
+    let (api, description) = openapi::described([
+        telemetry::routes(),
+        config::routes(),
+        hosts::routes(),
+        load::routes(),
+        metrics::routes(),
+    ]);
     let about = dashboard::About { is_demo: extra.has_routes(), reads_need_token: !access.on_loopback };
-    api.with_state(gateway)
+    api.with_state(gateway.clone())
         .route("/api/v1/openapi.json", get(Json(description)))
         .merge(extra)
-        .layer(from_fn_with_state(access.clone(), access::require_token))
+        .layer(from_fn_with_state((access.clone(), gateway), access::require_token))
         // Pages that hold no data go here, so that a browser can load the one that asks for the token.
         .merge(dashboard::routes(about))
         .layer(from_fn_with_state(access, access::require_own_origin))

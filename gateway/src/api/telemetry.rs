@@ -176,7 +176,7 @@ struct FlowQuery {
     /// The requester's or the responder's address.
     #[param(schema_with = ip_address, required = false)]
     host: Option<IpAddr>,
-    /// Text in the flow's name, which reads `10.1.0.5 QP 17 -> 10.2.0.5 QP 18`.
+    /// Text in the flow's name, which reads `10.1.0.5 QP 17 -> 10.2.0.5 QP 18`, or in that of its host or process.
     search: Option<String>,
     /// The largest come first. By default `goodput`.
     #[param(inline)]
@@ -188,7 +188,7 @@ struct FlowQuery {
     limit: Option<usize>,
 }
 
-fn ip_address() -> Schema {
+pub fn ip_address() -> Schema {
     let of_family =
         |format| Object::builder().schema_type(Type::String).format(Some(SchemaFormat::KnownFormat(format)));
     Schema::AnyOf(
@@ -212,15 +212,24 @@ async fn flows(
 ) -> Result<Json<FlowPage>, ApiError> {
     let limit = at_most("limit", query.limit, DEFAULT_PAGE, MAX_PAGE)?;
     let all = gateway.flows().await?;
+    let search = query.search.as_deref().map(str::trim);
+    let mentions = |flow: &_, text: &str| {
+        let process = gateway.hosts().process_of(flow);
+        process.is_some_and(|process| process.host.contains(text) || process.owner.name.contains(text))
+    };
     let matches = |FlowStatus { tunnel, flow, .. }: &&FlowStatus| {
         query.tunnel.as_ref().is_none_or(|name| name == tunnel)
             && query.host.is_none_or(|host| [flow.name.requester, flow.name.responder].contains(&host))
-            && query.search.as_ref().is_none_or(|text| flow.name.to_string().contains(text.trim()))
+            && search.is_none_or(|text| flow.name.to_string().contains(text) || mentions(flow, text))
     };
     let mut found: Vec<_> = all.iter().filter(matches).collect();
     found.sort_unstable_by(|a, b| query.sort.unwrap_or_default().compare(a, b));
     let page = found.iter().skip(query.offset.map_or(0, |offset| offset.0 as usize)).take(limit);
-    Ok(Json(FlowPage { total: found.len(), flows: page.map(|&flow| flow.clone()).collect() }))
+    let named = |&status: &&FlowStatus| FlowStatus {
+        process: gateway.hosts().process_of(&status.flow),
+        ..status.clone()
+    };
+    Ok(Json(FlowPage { total: found.len(), flows: page.map(named).collect() }))
 }
 
 #[derive(Deserialize, IntoParams)]

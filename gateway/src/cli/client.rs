@@ -1,22 +1,13 @@
 //! Asks a running gateway through its API.
 
 use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr};
-use std::path::{Path, PathBuf};
-use std::sync::Arc;
-use std::time::Duration;
+use std::ops::Deref;
+use std::path::PathBuf;
 
-use anyhow::{Context, anyhow, bail, ensure};
-use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
-use serde_json::Value;
-use ureq::http::Response;
-use ureq::tls::{Certificate, RootCerts, TlsConfig};
-use ureq::{Body, RequestBuilder};
+use anyhow::{Context, ensure};
 
-use super::table::printable;
 use crate::api;
 use crate::config::{Api, ConfigFile, DEFAULT_API_ADDRESS};
-
-const TIMEOUT: Duration = Duration::from_secs(10);
 
 // With none of these, the gateway is sought at its default address on loopback.
 #[derive(clap::Args)]
@@ -35,11 +26,7 @@ pub struct ClientArgs {
     ca_file: Option<PathBuf>,
 }
 
-pub struct Client {
-    agent: ureq::Agent,
-    url: String,
-    token: Option<String>,
-}
+pub struct Client(farqp_client::Api);
 
 impl Client {
     pub fn new(args: &ClientArgs) -> anyhow::Result<Self> {
@@ -49,7 +36,7 @@ impl Client {
     /// With the token that may write.
     pub fn for_writing(args: &ClientArgs) -> anyhow::Result<Self> {
         let client = Self::with_token(args, |api| Some(&api.token_file))?;
-        ensure!(client.token.is_some(), "this needs the gateway's token; give --config or --token-file");
+        ensure!(client.has_token(), "this needs the gateway's token; give --config or --token-file");
         Ok(client)
     }
 
@@ -62,7 +49,7 @@ impl Client {
         let ca_file = args.ca_file.clone().or(secured.map(api::certificate_path));
 
         let url = match &args.api {
-            Some(url) if url.contains("://") => url.trim_end_matches('/').to_owned(),
+            Some(url) if url.contains("://") => url.clone(),
             Some(address) => {
                 address.parse().map(url_of).context("--api: write a URL like https://10.1.0.1:8470")?
             }
@@ -70,51 +57,16 @@ impl Client {
         };
         let token =
             token_file.map(|path| api::read_token(&path).with_context(|| format!("can't use {path:?}")));
-        let config = ureq::Agent::config_builder()
-            .proxy(None)
-            .max_redirects(0)
-            .http_status_as_error(false)
-            .timeout_global(Some(TIMEOUT))
-            .tls_config(trusting(ca_file.as_deref())?);
-        Ok(Self { agent: config.build().into(), url, token: token.transpose()? })
-    }
-
-    pub fn get(&self, path: &str, query: &[(&str, String)]) -> anyhow::Result<Value> {
-        let pairs = query.iter().map(|(key, value)| (*key, value.as_str()));
-        self.read(self.sign(self.agent.get(format!("{}{path}", self.url))).query_pairs(pairs).call())
-    }
-
-    pub fn put(&self, path: &str, body: &Value) -> anyhow::Result<Value> {
-        self.read(self.sign(self.agent.put(format!("{}{path}", self.url))).send_json(body))
-    }
-
-    fn sign<B>(&self, request: RequestBuilder<B>) -> RequestBuilder<B> {
-        match &self.token {
-            Some(token) => request.header("Authorization", format!("Bearer {token}")),
-            None => request,
-        }
-    }
-
-    fn read(&self, response: Result<Response<Body>, ureq::Error>) -> anyhow::Result<Value> {
-        let mut response = response.map_err(|error| {
-            anyhow!(
-                "can't reach the gateway at {}: {error}; is it running? --config says where to look",
-                self.url
-            )
-        })?;
-        let body: Value =
-            response.body_mut().read_json().with_context(|| format!("{} is not farqp's API", self.url))?;
-        if !response.status().is_success() {
-            let detail = body["detail"].as_str().unwrap_or_default();
-            bail!("{} answered {}: {}", self.url, response.status(), printable(detail));
-        }
-        Ok(body)
+        Ok(Self(farqp_client::Api::new(&url, token.transpose()?, ca_file.as_deref())?))
     }
 }
 
-/// A tunnel's name may hold any character.
-pub fn tunnel_path(collection: &str, name: &str) -> String {
-    format!("{collection}/{}", utf8_percent_encode(name, NON_ALPHANUMERIC))
+impl Deref for Client {
+    type Target = farqp_client::Api;
+
+    fn deref(&self) -> &Self::Target {
+        &self.0
+    }
 }
 
 fn url_of(mut address: SocketAddr) -> String {
@@ -127,14 +79,4 @@ fn url_of(mut address: SocketAddr) -> String {
         });
     }
     format!("{scheme}://{address}")
-}
-
-fn trusting(ca_file: Option<&Path>) -> anyhow::Result<TlsConfig> {
-    let chain = ca_file.map(api::read_chain).transpose()?.unwrap_or_default();
-    let roots: Vec<_> =
-        chain.iter().map(|certificate| Certificate::from_der(certificate).to_owned()).collect();
-    Ok(TlsConfig::builder()
-        .unversioned_rustls_crypto_provider(Arc::new(rustls::crypto::aws_lc_rs::default_provider()))
-        .root_certs(RootCerts::new_with_certs(&roots))
-        .build())
 }

@@ -5,9 +5,10 @@ use std::net::IpAddr;
 use std::process::ExitCode;
 
 use clap::ValueEnum;
+use farqp_client::named_path;
 use serde_json::Value;
 
-use super::client::{Client, ClientArgs, tunnel_path};
+use super::client::{Client, ClientArgs};
 use super::table::{Format, bytes, items, rate, table, text};
 
 #[derive(clap::Args)]
@@ -54,11 +55,16 @@ pub fn main(args: &Args) -> anyhow::Result<ExitCode> {
     query.extend(args.host.map(|host| ("host", host.to_string())));
     if let Some(name) = &args.tunnel {
         // A misspelled name is an error, not a tunnel without flows.
-        client.get(&tunnel_path("/api/v1/tunnels", name), &[])?;
+        client.get(&named_path("/api/v1/tunnels", name), &[])?;
         query.push(("tunnel", name.clone()));
     }
     args.format.print(&client.get("/api/v1/flows", &query)?, describe)?;
     Ok(ExitCode::SUCCESS)
+}
+
+fn process(process: &Value) -> String {
+    let [name, pid, host] = ["name", "pid", "host"].map(|key| text(&process[key]));
+    if process.is_null() { name } else { format!("{name}[{pid}] on {host}") }
 }
 
 fn describe(page: &Value) -> String {
@@ -76,6 +82,7 @@ fn describe(page: &Value) -> String {
         "GOODPUT",
         "AT RISK",
         "DUPLICATES",
+        "PROCESS",
         "LIMIT",
     ]);
     let mut advice = BTreeMap::new();
@@ -101,6 +108,7 @@ fn describe(page: &Value) -> String {
             rate(&flow["goodput_bps"]),
             bytes(&flow["bytes_at_risk"]),
             text(&flow["duplicates"]),
+            process(&flow["process"]),
             limit,
         ]);
     }

@@ -5,6 +5,7 @@ mod client;
 mod doctor;
 mod events;
 mod flows;
+mod hosts;
 mod measure;
 mod routes;
 mod run;
@@ -17,12 +18,10 @@ use std::process::ExitCode;
 
 use anyhow::Context;
 use clap::{CommandFactory, Parser, Subcommand};
+use farqp_client::EXIT_UNHEALTHY;
 
 use crate::demo;
 use crate::keys::PrivateKey;
-
-/// The command worked, and found something down or wrong.
-const EXIT_UNHEALTHY: u8 = 3;
 
 #[derive(Parser)]
 #[command(name = "farqp", version, about = "Carries RDMA between data centers")]
@@ -54,6 +53,8 @@ enum Command {
     },
     /// Show each flow, and what keeps it from going faster
     Flows(flows::Args),
+    /// Show the hosts that have an agent, or add or remove one
+    Hosts(hosts::Args),
     /// Show what has happened, also before a restart
     Events(events::Args),
     /// Check the machine and the gateway, and say what mends each fault; exits with 3 on an error
@@ -85,6 +86,7 @@ pub fn main() -> ExitCode {
         Command::RemoveRoutes => block_on(routes::remove()),
         Command::CloseRoutes { config } => block_on(routes::close(&config)),
         Command::Flows(args) => flows::main(&args),
+        Command::Hosts(args) => hosts::main(&args),
         Command::Events(args) => events::main(&args),
         Command::Doctor(args) => doctor::main(&args),
         Command::Netcheck(args) => measure::netcheck::main(&args),

@@ -3,6 +3,7 @@
 use std::io::{self, Write};
 
 use comfy_table::Table;
+pub use farqp_client::text::printable;
 use serde_json::Value;
 
 #[derive(clap::Args)]
@@ -30,12 +31,6 @@ pub fn items(list: &Value) -> &[Value] {
     list.as_array().map_or(&[], Vec::as_slice)
 }
 
-/// Keeps text from moving the terminal's cursor, or from passing for a line of ours.
-pub fn printable(text: &str) -> String {
-    let shown = |c: char| if c.is_control() { c.escape_default().to_string() } else { c.to_string() };
-    text.chars().map(shown).collect()
-}
-
 pub fn text(value: &Value) -> String {
     match value {
         Value::String(text) => printable(text),
@@ -49,11 +44,7 @@ fn number(value: &Value, show: impl Fn(f64) -> String) -> String {
 }
 
 pub fn rate(bps: &Value) -> String {
-    number(bps, |bps| match bps {
-        1e9.. => format!("{:.2} Gb/s", bps / 1e9),
-        1e6.. => format!("{:.1} Mb/s", bps / 1e6),
-        _ => format!("{:.0} kb/s", bps / 1e3),
-    })
+    number(bps, farqp_client::text::rate)
 }
 
 pub fn bytes(count: &Value) -> String {

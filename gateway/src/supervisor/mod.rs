@@ -17,6 +17,7 @@ use tokio::sync::{Mutex, watch};
 use tokio::task::JoinSet;
 
 use crate::config::ConfigFile;
+use crate::hosts::Hosts;
 use crate::telemetry::{Event, FlowStatus, Journal, Point, Severity, Status};
 use crate::worker::{Command, Stopped, Worker};
 pub use change::{Change, ChangeReport, Refusal};
@@ -53,6 +54,7 @@ struct Shared {
     first_config: ConfigFile,
     worker: Worker,
     journal: Arc<Journal>,
+    hosts: Arc<Hosts>,
     status: watch::Sender<Arc<Status>>,
     duties: Mutex<JoinSet<()>>,
 }
@@ -81,9 +83,10 @@ impl Gateway {
         let mut running = Running::start(file.clone(), key, routing, worker.clone()).await?;
 
         let status = watch::Sender::new(running.sample().await?);
-        let journal = running.journal.clone();
+        let (journal, hosts) = (running.journal.clone(), running.hosts.clone());
         let (running, duties) = (Mutex::new(running), Mutex::default());
-        let gateway = Self(Arc::new(Shared { running, first_config: file, worker, journal, status, duties }));
+        let gateway =
+            Self(Arc::new(Shared { running, first_config: file, worker, journal, hosts, status, duties }));
         *gateway.0.duties.lock().await = duties::start(&gateway, events, route_changes);
         Ok(gateway)
     }
@@ -95,6 +98,10 @@ impl Gateway {
 
     pub fn journal(&self) -> &Journal {
         &self.0.journal
+    }
+
+    pub(crate) fn hosts(&self) -> &Hosts {
+        &self.0.hosts
     }
 
     pub fn first_config(&self) -> &ConfigFile {

@@ -1,5 +1,6 @@
 //! Turns what the worker reports into status, flows and events.
 
+use std::net::IpAddr;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -35,6 +36,7 @@ impl Running {
                 interface: self.file.config.lan.interface.clone(),
                 mtu: self.lan.mtu,
                 prefixes: self.lan_prefixes().into_iter().map(Prefix).collect(),
+                addresses: self.lan_addresses(),
             },
             worker_load: if span.is_zero() {
                 0.0
@@ -45,12 +47,30 @@ impl Running {
             worker,
             drops: snapshot.drops,
         };
+        self.hosts.record_silences();
+        let failed_probes = self.hosts.failed_probes();
         let tunnels = self.tunnels.iter_mut().zip(snapshot.tunnels).map(|(tunnel, snapshot)| {
-            let status = tunnel.monitor.update(now, &gateway, &tunnel.config, snapshot, tunnel.peer.state());
+            let status = tunnel.monitor.update(
+                now,
+                &gateway,
+                &tunnel.config,
+                snapshot,
+                tunnel.peer.state(),
+                &failed_probes,
+            );
             tunnel.monitor.report(now, &status, &self.journal);
             status
         });
         Ok(Arc::new(Status { tunnels: tunnels.collect(), gateway }))
+    }
+
+    fn lan_addresses(&self) -> Vec<IpAddr> {
+        let prefixes = self.lan_prefixes();
+        let is_on_lan = |address: &IpAddr| {
+            prefixes.iter().any(|prefix| prefix.contains(address))
+                || matches!(address, IpAddr::V6(v6) if v6.is_unicast_link_local())
+        };
+        self.lan.own_addresses.iter().map(|own| own.addr()).filter(is_on_lan).collect()
     }
 
     pub fn history(&self, name: &str, seconds: usize) -> Option<Vec<Point>> {

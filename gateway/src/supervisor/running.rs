@@ -14,6 +14,7 @@ use super::machine;
 use super::risk::{self, RiskMarker};
 use crate::config::{self, Config, ConfigFile, Problem, networks};
 use crate::control::{PROTOCOL_VERSION, Peer, Site};
+use crate::hosts::Hosts;
 use crate::keys::PrivateKey;
 use crate::telemetry::{Event, FlowStatus, Journal, Meter, Monitor, RATE_WINDOW, Severity};
 use crate::worker::{Stopped, Worker};
@@ -27,6 +28,7 @@ pub struct Running {
     pub probation: Option<Probation>,
     pub risk: RiskMarker,
     pub journal: Arc<Journal>,
+    pub hosts: Arc<Hosts>,
     pub key: PrivateKey,
     pub worker: Worker,
     /// In the config's order.
@@ -73,6 +75,7 @@ impl Running {
             file: file.clone(),
             probation: None,
             risk,
+            hosts: Arc::new(Hosts::open(&file.state_dir(), journal.clone())),
             journal,
             key,
             worker,

@@ -1,5 +1,8 @@
 //! Says in words what is wrong with a tunnel, and what to do about it.
 
+use farqp_client::agent::Leg;
+use farqp_client::largest_roce_mtu;
+use farqp_client::text::printable;
 use farqp_engine::TunnelSnapshot;
 use farqp_engine::tunnel::PathState;
 use serde::Serialize;
@@ -9,12 +12,13 @@ use super::status::LimitUse;
 use super::{GatewayStatus, LimitValues, Severity};
 use crate::config;
 use crate::control::{PROTOCOL_VERSION, PeerState};
+use crate::hosts::FailedProbe;
 
 pub const NO_ANSWER: &str = "no_answer";
 /// Warns while there is still time to raise a limit.
 const NEARLY_FULL: f64 = 0.9;
-/// IPv6, UDP, the largest RoCE headers and the ICRC.
-const ROCE_OVERHEAD_BYTES: u32 = 84;
+/// How much of an agent's words a verdict and an event take over.
+const MAX_QUOTED_CHARS: usize = 400;
 
 #[derive(Clone, Debug, PartialEq, Serialize, ToSchema)]
 pub struct Finding {
@@ -35,11 +39,14 @@ pub struct Evidence<'a> {
     pub earlier: &'a TunnelSnapshot,
     pub peer: &'a PeerState,
     pub limits: LimitValues,
+    /// Through any tunnel.
+    pub failed_probes: &'a [FailedProbe],
 }
 
 /// The gravest first.
 pub fn find(evidence: &Evidence) -> Vec<Finding> {
-    let checks = [why_down, no_lan, lost_data, failed_flows, paths_down, limit_reached, unequal_lans];
+    let checks =
+        [why_down, no_lan, failed_probes, lost_data, failed_flows, paths_down, limit_reached, unequal_lans];
     let mut findings: Vec<_> = checks.iter().filter_map(|check| check(evidence)).collect();
     findings.sort_by_key(|finding| std::cmp::Reverse(finding.severity));
     findings
@@ -95,6 +102,25 @@ fn no_lan(Evidence { gateway, .. }: &Evidence) -> Option<Finding> {
     finding(Severity::Error, "no_lan", message)
 }
 
+/// An agent that is stopped or misconfigured says nothing about the way there, and is only a warning.
+fn failed_probes(Evidence { config, failed_probes, .. }: &Evidence) -> Option<Finding> {
+    let is_ours =
+        |probe: &&FailedProbe| config.remote_prefixes.iter().any(|net| net.0.contains(&probe.remote));
+    let is_a_hosts = |probe: &&FailedProbe| matches!(probe.failure.leg, Leg::NearHost | Leg::FarHost);
+    let ours = failed_probes.iter().filter(is_ours);
+    let gravest = ours.clone().min_by_key(is_a_hosts)?;
+    let failure: String = gravest.failure.to_string().chars().take(MAX_QUOTED_CHARS).collect();
+    let mut message =
+        format!("the probe from {:?} to {} {}", gravest.host, gravest.remote, printable(&failure));
+    if let count @ 2.. = ours.count() {
+        message += &format!(" ({count} probes fail)");
+    }
+    if is_a_hosts(&gravest) {
+        return finding(Severity::Warning, "probe_failed_on_host", message);
+    }
+    finding(Severity::Error, "probe_failed", message)
+}
+
 fn lost_data(Evidence { now, .. }: &Evidence) -> Option<Finding> {
     let bytes = Some(now.rc.early_lost_bytes).filter(|&bytes| bytes > 0)?;
     let message = format!(
@@ -126,10 +152,6 @@ fn limit_reached(Evidence { now, earlier, limits, .. }: &Evidence) -> Option<Fin
     })?;
     let message = format!("`limits.{key}` holds senders back or soon will ({used} of {limit}); raise it");
     finding(Severity::Warning, "limit_reached", message)
-}
-
-pub fn largest_roce_mtu(lan_mtu: u32) -> Option<u32> {
-    [4096, 2048, 1024, 512, 256].into_iter().find(|mtu| mtu + ROCE_OVERHEAD_BYTES <= lan_mtu)
 }
 
 fn unequal_lans(Evidence { gateway, peer, .. }: &Evidence) -> Option<Finding> {

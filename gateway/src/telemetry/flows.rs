@@ -9,6 +9,7 @@ use utoipa::ToSchema;
 
 use super::{GatewayStatus, TunnelStatus};
 use crate::config;
+use crate::hosts::FlowProcess;
 
 /// Above this the worker has no time to spare, whatever the paths could carry.
 const SATURATED_LOAD: f64 = 0.9;
@@ -80,6 +81,8 @@ pub struct FlowStatus {
     pub advice: Option<&'static str>,
     /// The class of what this site sends for the flow: requests if it is near, responses if it is far.
     pub class: Option<String>,
+    /// Who has this site's end, if that host has an agent.
+    pub process: Option<FlowProcess>,
 }
 
 impl FlowStatus {
@@ -95,7 +98,14 @@ impl FlowStatus {
             let class = config.classes.iter().find(|class| class.dscp.contains(&dscp));
             class.map_or("default", |class| class.name.as_str()).to_owned()
         });
-        Self { tunnel: tunnel.name.clone(), flow, limit, advice: limit.map(FlowLimit::advice), class }
+        Self {
+            tunnel: tunnel.name.clone(),
+            flow,
+            limit,
+            advice: limit.map(FlowLimit::advice),
+            class,
+            process: None,
+        }
     }
 
     pub fn remote_host(&self) -> IpAddr {

@@ -7,7 +7,7 @@ mod meter;
 mod monitor;
 mod status;
 
-pub use findings::{Finding, largest_roce_mtu};
+pub use findings::Finding;
 pub use flows::{FlowLimit, FlowStatus};
 pub use journal::{Event, Journal, Severity, unix_time_ms};
 pub use meter::{Meter, PathPoint, Point, Rates};

@@ -9,6 +9,7 @@ use super::findings::{self, Evidence};
 use super::{Event, GatewayStatus, Journal, LimitValues, Meter, Point, Rates, Severity, State, TunnelStatus};
 use crate::config;
 use crate::control::PeerState;
+use crate::hosts::FailedProbe;
 
 /// One point a second, about 1 MB for a tunnel.
 pub const HISTORY_SECS: usize = 3600;
@@ -49,6 +50,7 @@ impl Monitor {
         config: &config::Tunnel,
         snapshot: TunnelSnapshot,
         peer: PeerState,
+        failed_probes: &[FailedProbe],
     ) -> TunnelStatus {
         let (span, earlier) = self.rate_meter.read(now, &snapshot);
         let rates = Rates::between(earlier, &snapshot, span);
@@ -59,13 +61,21 @@ impl Monitor {
             unpaired_flows: terminator.max_unpaired_flows,
         };
         let (_, earlier) = self.recent_meter.read(now, &snapshot);
-        let findings =
-            findings::find(&Evidence { gateway, config, now: &snapshot, earlier, peer: &peer, limits });
+        let findings = findings::find(&Evidence {
+            gateway,
+            config,
+            now: &snapshot,
+            earlier,
+            peer: &peer,
+            limits,
+            failed_probes,
+        });
         let status = TunnelStatus {
             name: config.name.to_string(),
             state: if snapshot.tunnel.up { State::Up } else { State::Down },
             verdict: findings.first().map_or_else(|| "healthy".into(), |finding| finding.message.clone()),
             findings,
+            remote_prefixes: config.remote_prefixes.clone(),
             rates,
             wan: snapshot.tunnel,
             rdma: snapshot.rc,

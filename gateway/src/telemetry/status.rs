@@ -1,5 +1,7 @@
 //! The gateway at one moment, as the API shows it.
 
+use std::net::IpAddr;
+
 use enum_map::EnumMap;
 use farqp_engine::{DropReason, rc, tunnel};
 use serde::Serialize;
@@ -63,6 +65,9 @@ pub struct LanStatus {
     pub mtu: u32,
     /// What peers may reach.
     pub prefixes: Vec<Prefix>,
+    /// The gateway's own, among those and on a link.
+    #[schema(value_type = Vec<String>)]
+    pub addresses: Vec<IpAddr>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, ToSchema)]
@@ -80,6 +85,7 @@ pub struct TunnelStatus {
     pub verdict: String,
     /// What is wrong now, the gravest first.
     pub findings: Vec<Finding>,
+    pub remote_prefixes: Vec<Prefix>,
     #[serde(flatten)]
     pub rates: Rates,
     #[serde(flatten)]
@@ -89,6 +95,12 @@ pub struct TunnelStatus {
     /// All that the tunnel holds, in both directions.
     pub memory_bytes: usize,
     pub limits: LimitValues,
+}
+
+impl TunnelStatus {
+    pub fn reaches(&self, address: IpAddr) -> bool {
+        self.remote_prefixes.iter().any(|prefix| prefix.0.contains(&address))
+    }
 }
 
 /// Each holds for one direction.

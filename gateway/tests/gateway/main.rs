@@ -6,6 +6,7 @@ mod commands;
 mod config_errors;
 mod config_files;
 mod demo;
+mod hosts;
 mod pairing;
 mod site;
 mod telemetry;

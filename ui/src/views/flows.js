@@ -24,10 +24,11 @@ const TONES = { active: "good", idle: "info", pairing: "info", stalled: "warning
 
 /**
  * @param {string} tunnel Empty for all.
+ * @param {string} sought
  * @returns {View}
  */
-export function flowsView(tunnel) {
-  const query = { tunnel, search: "", sort: "goodput", offset: 0, limit: PAGE };
+export function flowsView(tunnel, sought) {
+  const query = { tunnel, search: sought, sort: "goodput", offset: 0, limit: PAGE };
   /** @param {Partial<typeof query>} change */
   function ask(change) {
     Object.assign(query, { offset: 0 }, change);
@@ -38,9 +39,10 @@ export function flowsView(tunnel) {
   /** @type {HTMLInputElement} */
   const search = h("input", {
     type: "search",
-    placeholder: "Address, or QP 17",
+    value: sought,
+    placeholder: "Address, process, or QP 17",
     "aria-label": "Search flows",
-    input: () => ask({ search: search.value.replace(/qp/gi, "QP") }),
+    input: () => ask({ search: search.value.replace(/\bqp\b/gi, "QP") }),
   });
   const headings = COLUMNS.map(([heading, sort]) =>
     h(
@@ -91,7 +93,7 @@ export function flowsView(tunnel) {
         nothing,
         total === 0 &&
           (query.search
-            ? empty("No flow matches", "Search for a part of an address, or for a QP's number.")
+            ? empty("No flow matches", "Search for a part of an address, a host, a process, or a QP's number.")
             : empty("No flows", "One appears when a host sends on an RC queue pair to a remote prefix.")),
       );
       [list.hidden, pager.hidden] = [total === 0, total <= PAGE];
@@ -110,6 +112,15 @@ function cells(flow) {
       end(flow.requester, flow.requester_qpn),
       " → ",
       end(flow.responder, flow.responder_qpn),
+      flow.process !== null &&
+      h(
+        "p",
+        { class: "process" },
+        h("b", {}, flow.process.name),
+        flow.process.pid === null ? " in the kernel" : ` pid ${flow.process.pid}`,
+        " on ",
+        h("a", { href: "#/hosts" }, flow.process.host),
+      ),
       h(
         "p",
         { class: "muted" },

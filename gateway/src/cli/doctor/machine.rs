@@ -5,11 +5,11 @@ use std::fs::{self, OpenOptions};
 use std::net::{IpAddr, Ipv4Addr};
 
 use anyhow::Context;
+use farqp_client::largest_roce_mtu;
 use farqp_io::{Interface, SOCKET_BUFFER_BYTES, TUN_NAME, WanSocket};
 
 use super::Check;
 use crate::config::Config;
-use crate::telemetry::largest_roce_mtu;
 
 /// Its bit among the capabilities in `/proc/self/status`.
 const CAP_NET_ADMIN: u64 = 1 << 12;
@@ -266,8 +266,8 @@ mod tests {
     use serde_json::json;
 
     use super::*;
-    use crate::cli::doctor::Verdict;
     use crate::keys::PrivateKey;
+    use farqp_client::Verdict;
 
     fn config() -> Config {
         let tunnel = json!({

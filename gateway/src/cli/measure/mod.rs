@@ -6,11 +6,12 @@ pub mod netcheck;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, bail};
+use farqp_client::named_path;
 use indicatif::{ProgressBar, ProgressStyle};
 use serde::Serialize;
 use serde_json::{Value, json};
 
-use super::client::{Client, ClientArgs, tunnel_path};
+use super::client::{Client, ClientArgs};
 use super::table::{items, text};
 
 /// Also renews the load, which lasts two seconds.
@@ -83,7 +84,7 @@ impl Subject {
         span: Duration,
         progress: &ProgressBar,
     ) -> anyhow::Result<(Vec<Outcome>, Value)> {
-        let url = tunnel_path("/api/v1/tunnels", &self.name) + "/load";
+        let url = named_path("/api/v1/tunnels", &self.name) + "/load";
         let load = json!({ "paths": paths, "source_ports": source_ports });
         let (start, bar_start, mut settled) = (Instant::now(), progress.position(), Vec::new());
         while start.elapsed() < span || settled.len() < 2 {

@@ -3,12 +3,12 @@
 use std::process::ExitCode;
 use std::time::Duration;
 
+use farqp_client::named_path;
 use indicatif::ProgressBar;
 use serde_json::{Value, json};
 
 use super::{Outcome, Subject, Target, ends, progress_bar};
 use crate::cli::EXIT_UNHEALTHY;
-use crate::cli::client::tunnel_path;
 use crate::cli::table::{Format, items, milliseconds, percent, rate, table, text};
 
 /// Enough to meet every member of a bond of four, 24 times in 25.
@@ -37,7 +37,7 @@ pub fn main(args: &Args) -> anyhow::Result<ExitCode> {
         eprintln!("{outage}");
         return Ok(EXIT_UNHEALTHY.into());
     }
-    let config = subject.client.get(&tunnel_path("/api/v1/config/tunnels", &subject.name), &[])?;
+    let config = subject.client.get(&named_path("/api/v1/config/tunnels", &subject.name), &[])?;
     let span = Duration::from_secs(args.seconds);
     let alive = subject.paths().iter().filter(|path| path["state"] != "down").count();
     let progress = progress_bar(span * alive as u32);
