@@ -72,13 +72,15 @@ fn launch(number: u8, bridges: &[&str]) -> Result<Job> {
     let console = paths::fresh_logs(&format!("guest-{}", bridges[0]))?.join("console.log");
     // RDMA programs spin, and must not starve the gateways or the router's timers.
     let niceness = if bridges == [WAN] { 0 } else { 5 };
+    // Emulation translates code anew for each address that it runs at, so `norandmaps` halves a command's time.
     Node::Harness.spawn(&format!(
         "cd {image}
          exec nice -n {niceness} qemu-system-x86_64 {accelerator} -m 2048 -nodefaults -display none -no-reboot \
            -serial file:{console} -kernel vmlinuz -initrd initrd {nics} \
            -virtfs local,path=/,mount_tag=host,security_model=none,readonly=on,multidevs=remap \
            -virtfs local,path=../logs,mount_tag=logs,security_model=none \
-           -append 'console=ttyS0 loglevel=5 panic=-1 mitigations=off init_on_alloc=0 \
+           -append 'console=ttyS0 loglevel=5 panic=-1 mitigations=off init_on_alloc=0 norandmaps \
+                    rcupdate.rcu_expedited=1 audit=0 apparmor=0 \
                     management=192.168.0.{number}/24'",
         image = quote_path(&image::directory()),
         accelerator = accelerator()?,

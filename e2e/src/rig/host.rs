@@ -54,7 +54,7 @@ impl Host {
     /// Starts a server and waits until it listens on `port`, by TCP or by RDMA CM.
     pub fn serve(&self, command: &str, port: u16) -> Result<Job> {
         let job = self.start(command)?;
-        let listeners = format!("ss -ltn; rdma resource show cm_id link {}/1 state LISTEN", self.device);
+        let listeners = format!("ss -ltn; rdma resource show cm_id link {} state LISTEN", self.device);
         wait_for("a server to listen", || {
             ensure!(job.is_running(), job.error("ended before it listened"));
             Ok(self.node.run(&listeners)?.contains(&format!(":{port} ")))

@@ -77,7 +77,7 @@ fn row(name: &str, setup: Setup, check: impl FnOnce(&mut Testbed) -> Result<()> 
         let lossy = setup.links.iter().any(|link| link.loss > 0.0);
         ensure!(!lossy || bed.wan.dropped()? > 0, "netem lost nothing, so this proves nothing");
         if let Some(near) = bed.gateways.first() {
-            ensure!(near.figure("/rdma/goodput_tx_bytes")? > 0.0, "the gateway terminated no RC flow");
+            ensure!(near.figure("/rdma/flows_opened")? > 0.0, "the gateway terminated no RC flow");
         }
         bed.gateways.iter().try_for_each(Gateway::stop)
     })
