@@ -17,6 +17,9 @@ tests:
   - interval: 1m
     input_series:
       - { series: 'farqp_tunnel_up{instance="a", tunnel="b"}', values: 1x9 0x20 }
+      - { series: 'farqp_standby{instance="a"}', values: 0x30 }
+      - { series: 'farqp_tunnel_up{instance="standby", tunnel="b"}', values: 0x30 }
+      - { series: 'farqp_standby{instance="standby"}', values: 1x30 }
     alert_rule_test:
       - { alertname: FarqpTunnelDown, eval_time: 5m }
       - alertname: FarqpTunnelDown

@@ -12,7 +12,7 @@ groups:
           runbook: docs/troubleshooting.md#farqpgatewaydown
 
       - alert: FarqpTunnelDown
-        expr: farqp_tunnel_up == 0
+        expr: farqp_tunnel_up == 0 unless ignoring (tunnel) farqp_standby == 1
         for: 30s
         labels: { severity: critical }
         annotations:

@@ -8,7 +8,7 @@ use aws_lc_rs::aead::{AES_128_GCM, Aad, LessSafeKey, Nonce, UnboundKey};
 use aws_lc_rs::hkdf::{HKDF_SHA256, Prk};
 use farqp_base::{Buffer, Instant};
 use farqp_tunnel::{
-    Arrival, Config, Event, Fec, PathConfig, Session, Side, Source, StreamId, Transmit, Tunnel,
+    Arrival, Config, Event, Fec, Pairing, PathConfig, Session, Side, Source, StreamId, Transmit, Tunnel,
 };
 use farqp_wire::tunnel::{DataHeader, Frame, FrameWriter, Frames, Ping};
 
@@ -89,15 +89,14 @@ fn arrival(path: u8, port: u8, congested: bool) -> Arrival {
 fn start(now: Instant, peer: &mut Peer) -> Tunnel {
     let paths = (0..2).map(|path| PathConfig::new(address(1, path), Some(address(2, path)))).collect();
     let config = Config {
-        side: Side::Server,
-        control_key: SECRET,
+        pairings: vec![Pairing { side: Side::Server, control_key: SECRET }],
         paths,
         classes: Vec::new(),
         fec: Fec::Auto,
         memory_limit: MEMORY_LIMIT,
     };
     let mut tunnel = Tunnel::new(now, config, 1);
-    tunnel.install_session(now, Session { secret: SECRET, lineage: 1 });
+    tunnel.install_session(now, Session { side: Side::Server, secret: SECRET, lineage: 1 });
     let mut frames = [0; 32];
     FrameWriter::new(&mut frames).push(Frame::Ping(Ping { floor: 0, credit_bytes: 1 << 30 }));
     tunnel.handle_datagram(now, arrival(0, 0, false), &mut peer.seal(0, 0, &frames));

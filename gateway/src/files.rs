@@ -2,7 +2,7 @@
 
 use std::fs::{self, File};
 use std::io::{self, Write};
-use std::os::unix::fs::{MetadataExt, fchown};
+use std::os::unix::fs::{MetadataExt, fchown, lchown};
 use std::path::Path;
 
 use tempfile::NamedTempFile;
@@ -26,6 +26,14 @@ pub fn replace(path: &Path, contents: impl AsRef<[u8]>) -> io::Result<()> {
     let _ = fchown(new.as_file(), Some(old.uid()), Some(old.gid()));
     new.persist(&path)?;
     sync_folder(&path)
+}
+
+/// For a file that root makes in the folder of a service with a user of its own.
+pub fn give_to_folder_owner(path: &Path) -> io::Result<()> {
+    let folder = fs::metadata(folder_of(path))?;
+    // Only root may give a file away.
+    let _ = lchown(path, Some(folder.uid()), Some(folder.gid()));
+    Ok(())
 }
 
 /// Makes or replaces a file of the gateway's own, and its folder.

@@ -76,6 +76,9 @@ impl PrivateKey {
         let advice = format!("make one with `farqp keygen --out {}`", path.display());
         let text = fs::read(path).map_err(|error| match error.kind() {
             io::ErrorKind::NotFound => anyhow!("{path:?} doesn't exist; {advice}"),
+            io::ErrorKind::PermissionDenied => {
+                anyhow!("not allowed to read {path:?}; it must belong to the user that runs this")
+            }
             _ => anyhow!("can't read {path:?}: {error}"),
         })?;
         pem::parse(text)

@@ -3,7 +3,7 @@
 pub mod api;
 pub mod cli;
 pub mod config;
-mod control;
+pub mod control;
 mod demo;
 mod files;
 mod hosts;

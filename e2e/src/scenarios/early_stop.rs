@@ -46,6 +46,11 @@ fn check(name: &str, ending: Ending, report: Option<&str>) -> Result<()> {
     let near = &mut lab.gateways[0];
     near.restart()?;
     wait_for("the gateway to be back", || Ok(near.get("/healthz").is_ok()))?;
+    if report.is_none() {
+        // The peer knows that flows were open, which must raise no alarm after a clean stop.
+        near.wait_ready()?;
+        lab.hosts[0].node.run(&format!("ping -c 3 -i 0.2 -w 60 {}", lab.sites[1].place.lan(2)))?;
+    }
     let mut reports: Vec<Value> = serde_json::from_str(&near.get("/api/v1/events")?)?;
     reports.retain(|event| event["kind"].as_str().is_some_and(|kind| kind.starts_with("early_data")));
     let is_right = match (report, reports.first()) {

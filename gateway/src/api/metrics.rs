@@ -29,6 +29,8 @@ type Labels = Vec<(&'static str, String)>;
 #[rustfmt::skip]
 const OF_GATEWAY: &[Metric<GatewayStatus>] = &[
     ("uptime_seconds", Gauge, "Time since the start.", |g| g.uptime_secs),
+    ("standby", Gauge, "1 while another gateway holds the floating address.", |g| g.standby.into()),
+    ("draining", Gauge, "1 while getting ready for a restart.", |g| g.draining.into()),
     ("restarted_after_crash_in_early", Gauge, "1 if the last process died while allowed to complete early.",
         |g| g.restarted_after_crash_in_early.into()),
     ("worker_busy_seconds", Counter, "Time that the worker was not waiting.", |g| g.worker.busy_secs),

@@ -4,6 +4,7 @@ mod access;
 mod certificate;
 mod config;
 mod dashboard;
+mod drain;
 mod error;
 mod hosts;
 mod load;
@@ -48,6 +49,7 @@ fn router(gateway: Gateway, access: Arc<Access>, extra: Router) -> Router {
         config::routes(),
         hosts::routes(),
         load::routes(),
+        drain::routes(),
         metrics::routes(),
     ]);
     let about = dashboard::About { is_demo: extra.has_routes(), reads_need_token: !access.on_loopback };

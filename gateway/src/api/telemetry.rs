@@ -73,22 +73,26 @@ fn at_most(name: &str, value: Option<usize>, default: usize, limit: usize) -> Re
 }
 
 /// Whether the gateway runs.
-#[utoipa::path(get, path = "/healthz", tag = "health", responses((status = 200, description = "It runs.", body = String)))]
-async fn healthz() -> &'static str {
-    "ok\n"
+#[utoipa::path(get, path = "/healthz", tag = "health", responses(
+    (status = 200, description = "It runs.", body = String),
+    (status = 503, description = "Its data path hangs.", body = ApiError, content_type = "application/problem+json"),
+))]
+async fn healthz(State(gateway): State<Gateway>) -> Result<&'static str, ApiError> {
+    let stalled = ApiError::new(StatusCode::SERVICE_UNAVAILABLE, "the data path doesn't answer");
+    (!gateway.is_stalled()).then_some("ok\n").ok_or(stalled)
 }
 
 /// Whether every tunnel is up.
 #[utoipa::path(get, path = "/readyz", tag = "health", responses(
     (status = 200, description = "Every tunnel is up.", body = String),
-    (status = 503, description = "A tunnel is down, or the gateway is stopping.", body = ApiError,
+    (status = 503, description = "A tunnel is down, or the gateway is draining.", body = ApiError,
         content_type = "application/problem+json"),
 ))]
 async fn readyz(State(gateway): State<Gateway>) -> Result<&'static str, ApiError> {
     let status = gateway.status();
     let down = status.tunnels.iter().find(|tunnel| !tunnel.wan.up);
     let why = down
-        .map_or("the gateway is stopping".into(), |down| format!("tunnel {:?}: {}", down.name, down.verdict));
+        .map_or("the gateway is draining".into(), |down| format!("tunnel {:?}: {}", down.name, down.verdict));
     status.is_ready().then_some("ready\n").ok_or(ApiError::new(StatusCode::SERVICE_UNAVAILABLE, why))
 }
 

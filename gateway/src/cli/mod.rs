@@ -3,9 +3,11 @@
 mod check;
 mod client;
 mod doctor;
+mod drain;
 mod events;
 mod flows;
 mod hosts;
+mod init;
 mod measure;
 mod routes;
 mod run;
@@ -34,6 +36,8 @@ struct Cli {
 enum Command {
     /// See two gateways carry RDMA over an emulated lossy WAN; needs no root and no hardware
     Demo(demo::Args),
+    /// Write a new site's key and config, and print the block to add to other sites' configs
+    Init(init::Args),
     /// Write a private key, and print the public key to give to other sites
     Keygen {
         /// The file to create; an existing one is never overwritten
@@ -42,10 +46,14 @@ enum Command {
     },
     /// Check a config and its key, and print what they amount to
     Check(check::Args),
-    /// Run the gateway; SIGHUP reloads its config, SIGTERM stops it
+    /// Run the gateway; SIGHUP reloads its config and key, SIGTERM drains and stops it
     Run(run::Args),
     /// Show each tunnel and path; exits with 3 if a tunnel is down
     Status(status::Args),
+    /// Exit with 0 if /healthz says that the gateway runs; for keepalived and containers
+    Health(client::ClientArgs),
+    /// Settle all that was acknowledged here, and say when it is safe to restart
+    Drain(drain::Args),
     /// Drop traffic for a config's remote prefixes until the gateway runs; for use at boot
     CloseRoutes {
         #[arg(long, value_name = "FILE")]
@@ -79,6 +87,9 @@ enum Command {
 pub fn main() -> ExitCode {
     let outcome = match Cli::parse().command {
         Command::Demo(args) => block_on(run::demo(args)),
+        Command::Init(args) => block_on(init::main(args)),
+        Command::Health(args) => health(&args),
+        Command::Drain(args) => drain::main(&args),
         Command::Keygen { out } => keygen(&out),
         Command::Check(args) => check::main(&args),
         Command::Run(args) => block_on(run::main(args)),
@@ -109,6 +120,10 @@ fn keygen(out: &Path) -> anyhow::Result<ExitCode> {
     key.save(out)?;
     writeln!(io::stdout(), "{}", key.public())?;
     Ok(ExitCode::SUCCESS)
+}
+
+fn health(args: &client::ClientArgs) -> anyhow::Result<ExitCode> {
+    client::Client::new(args)?.probe("/healthz").map(|()| ExitCode::SUCCESS)
 }
 
 fn completions(shell: clap_complete::Shell) -> anyhow::Result<ExitCode> {

@@ -6,6 +6,7 @@ use std::pin::pin;
 use std::process::ExitCode;
 
 use anyhow::bail;
+use sd_notify::NotifyState;
 use tokio::signal::unix::{SignalKind, signal};
 use tracing::level_filters::LevelFilter;
 use tracing_subscriber::EnvFilter;
@@ -35,6 +36,7 @@ pub async fn main(args: Args) -> anyhow::Result<ExitCode> {
     let gateway = Gateway::start_with(file, lan).await?;
     tracing::info!("the API is at {}", server.url());
     tokio::spawn(server.serve(gateway.clone(), axum::Router::new()));
+    notify_systemd(NotifyState::Ready);
 
     loop {
         tokio::select! {
@@ -43,8 +45,16 @@ pub async fn main(args: Args) -> anyhow::Result<ExitCode> {
             () = gateway.ended() => bail!("the data path has stopped"),
         }
     }
+    notify_systemd(NotifyState::Stopping);
     gateway.stop().await?;
     Ok(ExitCode::SUCCESS)
+}
+
+/// Does nothing without systemd.
+fn notify_systemd(state: NotifyState) {
+    if let Err(error) = sd_notify::notify(&[state]) {
+        tracing::warn!("can't tell systemd how the gateway stands: {error}");
+    }
 }
 
 pub async fn demo(args: demo::Args) -> anyhow::Result<ExitCode> {

@@ -60,6 +60,11 @@ pub fn by_itself(config: &Config) -> Checked {
         let message = format!("{name:?} can't be the LAN's interface; write a name that `ip link` lists");
         return Err(Field::top("lan").key("interface").problem(message));
     }
+    if let Some(network) = config.lan.floating_address.filter(|it| it.0.prefix_len() < it.0.max_prefix_len())
+    {
+        let message = format!("{network} is a network; write the one address that hosts route to");
+        return Err(Field::top("lan").key("floating_address").problem(message));
+    }
     check_api(config)?;
     at_most(&Field::top("tunnel"), &config.tunnels, MAX_TUNNELS)?;
     for (index, (field, tunnel)) in config.tunnels_with_fields().enumerate() {
@@ -79,13 +84,17 @@ pub fn by_itself(config: &Config) -> Checked {
 
 impl Config {
     pub fn check_against_own_key(&self, own: PublicKey) -> Checked {
-        let Some((field, _)) = self.tunnels_with_fields().find(|(_, tunnel)| tunnel.peer_key == own) else {
-            return Ok(());
-        };
+        let mut keys =
+            self.tunnels_with_fields().flat_map(|(field, tunnel)| keys_with_fields(&field, tunnel));
+        let Some((field, _)) = keys.find(|&(_, key)| key == own) else { return Ok(()) };
         let message =
             "this is this site's own key; write the one that `farqp keygen` printed at the other site";
-        Err(field.key("peer_key").problem(message))
+        Err(field.problem(message))
     }
+}
+
+fn keys_with_fields(field: &Field, tunnel: &Tunnel) -> impl Iterator<Item = (Field, PublicKey)> + use<> {
+    ["peer_key", "next_peer_key"].map(|key| field.key(key)).into_iter().zip(tunnel.peer_keys())
 }
 
 fn check_api(config: &Config) -> Checked {
@@ -115,13 +124,20 @@ fn check_identity(field: &Field, tunnel: &Tunnel, earlier: &[Tunnel]) -> Checked
             .key("name")
             .problem(format!("two tunnels are named {:?}; write another name", tunnel.name)));
     }
-    match earlier.iter().find(|other| other.peer_key == tunnel.peer_key) {
-        Some(other) => Err(field.key("peer_key").problem(format!(
-            "tunnel {:?} has the same key; for a second way to that site, write another [[tunnel.path]] there",
-            other.name
-        ))),
-        None => Ok(()),
+    if tunnel.next_peer_key == Some(tunnel.peer_key) {
+        return Err(field
+            .key("next_peer_key")
+            .problem("this is also `peer_key`; remove it, or write the new key"));
     }
+    for (field, key) in keys_with_fields(field, tunnel) {
+        if let Some(other) = earlier.iter().find(|other| other.accepts(key)) {
+            return Err(field.problem(format!(
+                "tunnel {:?} has the same key; for a second way to that site, write another [[tunnel.path]] there",
+                other.name
+            )));
+        }
+    }
+    Ok(())
 }
 
 fn check_prefixes(field: &Field, tunnel: &Tunnel, config: &Config, earlier: &[Tunnel]) -> Checked {

@@ -4,15 +4,14 @@ use farqp_engine::tunnel::{self, ClassConfig, PathConfig};
 use farqp_engine::{TunnelConfig, TunnelId, rc};
 
 use super::{Class, Completion, Fec, Path, Rule, Tunnel, networks};
-use crate::control;
+use crate::control::KeyPair;
 use crate::keys::PublicKey;
 
 impl Tunnel {
-    pub fn for_engine(&self, id: TunnelId, own_key: PublicKey) -> TunnelConfig {
+    pub fn for_engine(&self, id: TunnelId, own: PublicKey) -> TunnelConfig {
         let rc = self.for_terminator();
         let tunnel = tunnel::Config {
-            side: control::side(own_key, self.peer_key),
-            control_key: own_key.control_key(self.peer_key),
+            pairings: self.peer_keys().map(|peer| KeyPair { own, peer }.pairing()).collect(),
             paths: self.paths.iter().map(Into::into).collect(),
             classes: self.classes.iter().map(Into::into).collect(),
             fec: match self.fec {
@@ -35,6 +34,7 @@ impl Tunnel {
             max_unpaired_flows: limits
                 .unpaired_flows
                 .map_or(defaults.max_unpaired_flows, |count| count as usize),
+            ..defaults
         }
     }
 }

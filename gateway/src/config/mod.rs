@@ -16,7 +16,7 @@ use utoipa::ToSchema;
 use crate::keys::PublicKey;
 pub use file::ConfigFile;
 pub use problem::{Field, Problem};
-pub use values::{Address, Completion, Fec, Name, Prefix, Rate, Size, networks};
+pub use values::{Address, Completion, DEFAULT_PORT, Fec, Name, Prefix, Rate, Size, networks};
 
 pub const DEFAULT_API_ADDRESS: SocketAddr = SocketAddr::new(std::net::IpAddr::V4(Ipv4Addr::LOCALHOST), 8470);
 
@@ -49,6 +49,10 @@ pub struct Lan {
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schema(min_items = 1)]
     pub prefixes: Vec<Prefix>,
+    /// The hosts' next hop, when it moves between two gateways. The one that doesn't hold it stands by.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schema(nullable = false)]
+    pub floating_address: Option<Prefix>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
@@ -95,6 +99,10 @@ pub struct Tunnel {
     pub name: Name,
     /// What `farqp keygen` printed at the other site.
     pub peer_key: PublicKey,
+    /// Also accepted, while the other site changes its key.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schema(nullable = false)]
+    pub next_peer_key: Option<PublicKey>,
     /// The other site's networks.
     #[schema(min_items = 1)]
     pub remote_prefixes: Vec<Prefix>,
@@ -222,6 +230,14 @@ impl Config {
 }
 
 impl Tunnel {
+    pub fn peer_keys(&self) -> impl Iterator<Item = PublicKey> + use<> {
+        [self.peer_key].into_iter().chain(self.next_peer_key)
+    }
+
+    pub fn accepts(&self, key: PublicKey) -> bool {
+        self.peer_keys().any(|accepted| accepted == key)
+    }
+
     pub fn may_complete_early(&self) -> bool {
         self.completion == Completion::Early
             || self.rules.iter().any(|rule| rule.completion == Completion::Early)

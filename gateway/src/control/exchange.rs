@@ -1,6 +1,6 @@
 //! What two gateways tell each other once TLS is up, and the session that follows from it.
 
-use farqp_engine::tunnel::Session;
+use farqp_engine::tunnel::{Session, Side};
 use quinn::{Connection, RecvStream, SendStream};
 use serde::{Deserialize, Serialize};
 
@@ -46,7 +46,8 @@ impl Hello {
             u64::from_be_bytes(export(connection, b"EXPORTER-farqp lineage"))
         };
         let secret = export(connection, b"EXPORTER-farqp session");
-        (self.site.protocol == theirs.site.protocol).then_some(Session { secret, lineage })
+        let side = if connection.side().is_client() { Side::Client } else { Side::Server };
+        (self.site.protocol == theirs.site.protocol).then_some(Session { side, secret, lineage })
     }
 }
 

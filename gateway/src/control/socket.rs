@@ -7,6 +7,7 @@ use std::sync::{Arc, Mutex};
 use std::task::{Context, Poll, ready};
 
 use farqp_engine::TunnelId;
+use farqp_engine::tunnel::Pairing;
 use quinn::udp::{RecvMeta, Transmit};
 use quinn::{AsyncUdpSocket, UdpPoller};
 use tokio::sync::mpsc;
@@ -19,6 +20,7 @@ pub const ADDRESS: SocketAddr = SocketAddr::V4(SocketAddrV4::new(Ipv4Addr::LOCAL
 #[derive(Debug)]
 pub struct TunnelSocket {
     pub tunnel: TunnelId,
+    pub pairing: Pairing,
     pub worker: Worker,
     pub arrivals: Mutex<mpsc::Receiver<Vec<u8>>>,
 }
@@ -29,7 +31,7 @@ impl AsyncUdpSocket for TunnelSocket {
     }
 
     fn try_send(&self, transmit: &Transmit) -> io::Result<()> {
-        self.worker.offer(Command::SendControl(self.tunnel, transmit.contents.to_vec()));
+        self.worker.offer(Command::SendControl(self.tunnel, self.pairing, transmit.contents.to_vec()));
         Ok(())
     }
 

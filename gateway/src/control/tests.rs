@@ -1,23 +1,32 @@
 //! Two peers with nothing between them but the test, which sees every session that they install.
 
+use std::time::Duration;
+
 use farqp_engine::tunnel::Session;
 
 use super::*;
+use crate::worker::Command;
 
 const TUNNEL: TunnelId = TunnelId(0);
 
 struct End {
     peer: Peer,
     commands: mpsc::Receiver<Command>,
-    sessions: Vec<Session>,
+    /// Each secret, with its lineage.
+    sessions: Vec<([u8; 32], u64)>,
 }
 
 impl End {
     fn new(key: &PrivateKey, peer_key: PublicKey, protocol: u32) -> Self {
         let (worker, commands) = Worker::without_thread().unwrap();
         let site = Site { name: "a".into(), version: "9.9".into(), protocol, lan_mtu: 1500 };
-        let peer = Peer::start(TUNNEL, key, peer_key, watch::channel(site).1, worker).unwrap();
+        let mut peer = Peer::new(TUNNEL, watch::channel(site).1, worker);
+        peer.set_keys(key, [peer_key].into_iter());
         Self { peer, commands, sessions: Vec::new() }
+    }
+
+    fn receive(&self, packet: Vec<u8>) {
+        self.peer.handle_packet(self.peer.lines[0].pairing, packet);
     }
 
     fn outcomes(&self) -> u64 {
@@ -30,8 +39,10 @@ impl End {
         let mut packets = Vec::new();
         while let Ok(command) = self.commands.try_recv() {
             match command {
-                Command::SendControl(_, packet) => packets.push(packet),
-                Command::InstallSession(_, session) => self.sessions.push(session),
+                Command::SendControl(_, _, packet) => packets.push(packet),
+                Command::InstallSession(_, Session { secret, lineage, .. }) => {
+                    self.sessions.push((secret, lineage))
+                }
                 Command::Call(_) | Command::Stop => unreachable!(),
             }
         }
@@ -63,8 +74,8 @@ async fn shake(client: &mut End, server: &mut End) {
     }
     loop {
         let done = client.outcomes() > before;
-        client.drain().into_iter().for_each(|packet| server.peer.handle_packet(packet));
-        server.drain().into_iter().for_each(|packet| client.peer.handle_packet(packet));
+        client.drain().into_iter().for_each(|packet| server.receive(packet));
+        server.drain().into_iter().for_each(|packet| client.receive(packet));
         if done {
             return;
         }
@@ -84,8 +95,8 @@ async fn each_handshake_gives_new_keys_and_only_a_restart_a_new_lineage() {
     shake(&mut client, &mut restarted).await;
     let [first, second, third] = &client.sessions[..] else { panic!("{:?}", client.sessions) };
     assert_eq!(restarted.sessions, std::slice::from_ref(third));
-    assert!(first.secret != second.secret && second.secret != third.secret);
-    assert!(first.lineage == second.lineage && second.lineage != third.lineage);
+    assert!(first.0 != second.0 && second.0 != third.0);
+    assert!(first.1 == second.1 && second.1 != third.1);
 }
 
 /// Whoever knows both public keys can make the control MAC, so TLS must refuse them by itself.
@@ -121,7 +132,7 @@ async fn replayed_openings_do_not_keep_the_real_peer_out() {
     for _ in 0..2 * MAX_HANDSHAKES {
         let (mut recorded, _) = ends(&keys);
         moment().await;
-        recorded.drain().into_iter().for_each(|packet| server.peer.handle_packet(packet));
+        recorded.drain().into_iter().for_each(|packet| server.receive(packet));
         server.drain();
     }
     shake(&mut client, &mut server).await;
@@ -142,9 +153,9 @@ async fn handshakes_past_the_limit_are_refused_and_counted() {
                 .drain()
                 .into_iter()
                 .filter(|packet| packet.len() < 200)
-                .for_each(|retry| caller.peer.handle_packet(retry));
+                .for_each(|retry| caller.receive(retry));
             moment().await;
-            caller.drain().into_iter().for_each(|packet| server.peer.handle_packet(packet));
+            caller.drain().into_iter().for_each(|packet| server.receive(packet));
             moment().await;
         }
         begun += 1;

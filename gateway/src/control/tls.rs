@@ -13,7 +13,7 @@ use rustls::server::danger::{ClientCertVerified, ClientCertVerifier};
 use rustls::sign::CertifiedKey;
 use rustls::{CertificateError, DigitallySignedStruct, DistinguishedName, Error, SignatureScheme};
 
-use super::HANDSHAKE_TIMEOUT;
+use super::shaker::HANDSHAKE_TIMEOUT;
 use crate::keys::{PrivateKey, PublicKey};
 
 /// Never changes. Versions are compared inside the connection, where a mismatch can be explained.

@@ -92,12 +92,16 @@ impl Gateway {
         let mut json = old.config.to_json();
         edit(&mut json)?;
         let config = Config::from_json(&json)?;
+        if config.key_file != old.config.key_file {
+            let message = "this can't be changed through the API; edit the file and send SIGHUP";
+            return Err(Field::top("key_file").problem(message).into());
+        }
         check_fixed(
             &old.config,
             &config,
             "this can't be changed through the API; edit the file and restart",
         )?;
-        if running.draining {
+        if running.stopping {
             return Err(Refusal::Conflict("the gateway is stopping".into()));
         }
         if running.probation.is_some() {
@@ -168,7 +172,7 @@ impl Gateway {
         }
     }
 
-    /// Takes the config from its file again, which also ends a probation. The outcome is an event.
+    /// Takes the config and the key from their files again, which also ends a probation. The outcome is an event.
     pub async fn reload(&self) {
         let mut running = self.0.running.lock().await;
         let reload = async {
@@ -179,7 +183,16 @@ impl Gateway {
                 "this can't change while running; restart the gateway",
             )
             .map_err(|problem| file.locate(&problem))?;
-            switch_to(&mut running, file).await
+            let old_key = std::mem::replace(&mut running.key, file.load_key()?);
+            let (outcome, key) = (switch_to(&mut running, file).await, running.key.public());
+            match outcome {
+                Ok(()) if key != old_key.public() => {
+                    self.note("key_changed", format!("the key is now {key}"))
+                }
+                Ok(()) => {}
+                Err(_) => running.key = old_key,
+            }
+            outcome
         };
         match reload.await {
             Ok(()) => {
@@ -213,11 +226,7 @@ fn no_probation() -> Refusal {
 
 /// A token would otherwise be a way to read or overwrite any file.
 fn check_fixed(old: &Config, new: &Config, message: &str) -> Result<(), Problem> {
-    let changes = [
-        ("key_file", old.key_file != new.key_file),
-        ("state_dir", old.state_dir != new.state_dir),
-        ("api", old.api != new.api),
-    ];
+    let changes = [("state_dir", old.state_dir != new.state_dir), ("api", old.api != new.api)];
     changes
         .iter()
         .find(|(_, changed)| *changed)
@@ -240,8 +249,8 @@ fn save(file: &ConfigFile) -> anyhow::Result<()> {
 async fn disturbances(running: &mut Running, new: &Config) -> anyhow::Result<Vec<Disturbance>> {
     let flows = running.flows().await?;
     let mut found = Vec::new();
-    for old in &running.file.config.tunnels {
-        let kept = new.tunnels.iter().find(|tunnel| tunnel.peer_key == old.peer_key);
+    for tunnel in &running.tunnels {
+        let (old, kept) = (&tunnel.config, new.tunnels.iter().find(|new| tunnel.continues_as(new)));
         let remains =
             |host| kept.is_some_and(|kept| kept.remote_prefixes.iter().any(|net| net.0.contains(&host)));
         let ended: Vec<_> = flows
@@ -251,7 +260,7 @@ async fn disturbances(running: &mut Running, new: &Config) -> anyhow::Result<Vec
         if kept.is_none() || !ended.is_empty() {
             let reason = match kept {
                 Some(_) => "their hosts leave `remote_prefixes`",
-                None => "the tunnel is removed, or gets another peer key",
+                None => "the tunnel is removed, or no longer accepts the key that its peer uses",
             };
             found.push(Disturbance {
                 tunnel: old.name.to_string(),

@@ -28,7 +28,7 @@ pub async fn claim_machine() -> anyhow::Result<(LanPort, Routing)> {
 }
 
 /// Refuses a config whose routes would lead nowhere, or cut the machine off from its own networks.
-pub async fn check(routing: &Routing, config: &Config) -> Result<(), Problem> {
+pub async fn check(routing: &Routing, config: &Config) -> Result<LanView, Problem> {
     let (field, lan) = (Field::top("lan").key("interface"), &config.lan.interface);
     let unreadable = |error| field.problem(format!("can't ask the kernel about it: {error}"));
     let mut names = routing.interface_names().await.map_err(unreadable)?;
@@ -36,7 +36,12 @@ pub async fn check(routing: &Routing, config: &Config) -> Result<(), Problem> {
     if !names.contains(lan) {
         return Err(field.problem(format!("{lan:?} is not a network interface here; write one of {names:?}")));
     }
-    check_remote_prefixes(config, &routing.view(lan).await.map_err(unreadable)?)
+    let view = routing.view(lan).await.map_err(unreadable)?;
+    check_remote_prefixes(config, &view).map(|()| view)
+}
+
+pub fn is_standby(config: &Config, view: &LanView) -> bool {
+    config.lan.floating_address.is_some_and(|address| !view.own_addresses.contains(&address.0))
 }
 
 pub fn check_remote_prefixes(config: &Config, view: &LanView) -> Result<(), Problem> {

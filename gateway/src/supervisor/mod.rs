@@ -17,6 +17,7 @@ use tokio::sync::{Mutex, watch};
 use tokio::task::JoinSet;
 
 use crate::config::ConfigFile;
+use crate::control::PROTOCOL_VERSION;
 use crate::hosts::Hosts;
 use crate::telemetry::{Event, FlowStatus, Journal, Point, Severity, Status};
 use crate::worker::{Command, Stopped, Worker};
@@ -25,9 +26,11 @@ pub use load::LoadReading;
 pub use machine::{check_remote_prefixes, claim_machine, explain_bind};
 use running::Running;
 
-/// How long a stop waits for data that was completed early to be placed. Docker kills after 10 s.
+/// How long a stop waits for what was acknowledged here to be confirmed. Docker kills after 10 s.
 const DRAIN_TIMEOUT: Duration = Duration::from_secs(8);
 const DRAIN_POLL: Duration = Duration::from_millis(20);
+/// Twenty looks at the worker in a row have then gone unanswered.
+const STALLED_AFTER: Duration = Duration::from_secs(5);
 
 pub enum LanAccess {
     /// Through a TUN device and the kernel's routing.
@@ -55,7 +58,8 @@ struct Shared {
     worker: Worker,
     journal: Arc<Journal>,
     hosts: Arc<Hosts>,
-    status: watch::Sender<Arc<Status>>,
+    /// And when it was read.
+    status: watch::Sender<(Arc<Status>, Instant)>,
     duties: Mutex<JoinSet<()>>,
 }
 
@@ -73,6 +77,11 @@ impl Gateway {
     }
 
     pub async fn start_with(file: ConfigFile, lan: LanAccess) -> anyhow::Result<Self> {
+        Self::start_speaking(PROTOCOL_VERSION, file, lan).await
+    }
+
+    /// Lets a test play a gateway of another protocol version.
+    pub async fn start_speaking(protocol: u32, file: ConfigFile, lan: LanAccess) -> anyhow::Result<Self> {
         let key = file.load_key()?;
         let (port, routing) = match lan {
             LanAccess::Kernel(port, routing) => (port, Some(routing)),
@@ -80,9 +89,9 @@ impl Gateway {
         };
         let route_changes = routing.is_some().then(RoutingChanges::subscribe).transpose()?;
         let (worker, events) = Worker::spawn(port)?;
-        let mut running = Running::start(file.clone(), key, routing, worker.clone()).await?;
+        let mut running = Running::start(file.clone(), key, routing, worker.clone(), protocol).await?;
 
-        let status = watch::Sender::new(running.sample().await?);
+        let status = watch::Sender::new((running.sample().await?, Instant::now()));
         let (journal, hosts) = (running.journal.clone(), running.hosts.clone());
         let (running, duties) = (Mutex::new(running), Mutex::default());
         let gateway =
@@ -93,7 +102,12 @@ impl Gateway {
 
     /// At most a quarter of a second old.
     pub fn status(&self) -> Arc<Status> {
-        self.0.status.borrow().clone()
+        self.0.status.borrow().0.clone()
+    }
+
+    /// Whether the worker has stopped answering.
+    pub fn is_stalled(&self) -> bool {
+        self.0.status.borrow().1.elapsed() > STALLED_AFTER
     }
 
     pub fn journal(&self) -> &Journal {
@@ -123,11 +137,29 @@ impl Gateway {
         self.0.worker.stopped().await;
     }
 
-    /// Stops completing early, waits for what was so completed to be placed, and closes the ports.
+    /// Traffic goes on while draining, but is acknowledged only as its responders confirm it.
+    pub async fn set_draining(&self, draining: bool) -> Result<Arc<Status>, Stopped> {
+        let mut running = self.0.running.lock().await;
+        if running.draining != draining && !running.stopping {
+            running.set_draining(draining).await?;
+            let (kind, message) = match draining {
+                true => ("draining", "draining for a restart"),
+                false => ("drain_cancelled", "no longer draining"),
+            };
+            self.journal().record(Event::new(Severity::Info, kind, message));
+        }
+        drop(running);
+        self.refresh().await
+    }
+
+    /// Drains, and closes the ports.
     pub async fn stop(&self) -> anyhow::Result<()> {
-        self.0.running.lock().await.begin_draining().await?;
+        let mut running = self.0.running.lock().await;
+        running.stopping = true;
+        running.set_draining(true).await?;
+        drop(running);
         let deadline = Instant::now() + DRAIN_TIMEOUT;
-        while Instant::now() < deadline && self.refresh().await?.bytes_at_risk() > 0 {
+        while Instant::now() < deadline && self.refresh().await?.flows_ahead() > 0 {
             tokio::time::sleep(DRAIN_POLL).await;
         }
         self.0.running.lock().await.finish().await?;
@@ -140,7 +172,7 @@ impl Gateway {
 
     async fn refresh(&self) -> Result<Arc<Status>, Stopped> {
         let status = self.0.running.lock().await.sample().await?;
-        self.0.status.send_replace(status.clone());
+        self.0.status.send_replace((status.clone(), Instant::now()));
         Ok(status)
     }
 }

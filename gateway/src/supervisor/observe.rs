@@ -27,6 +27,7 @@ impl Running {
             time_ms: unix_time_ms(),
             uptime_secs: (now - self.started).as_secs_f64(),
             draining: self.draining,
+            standby: self.standby,
             restarted_after_crash_in_early: self.risk.found_crash(),
             probation_secs_left: self
                 .probation
@@ -96,7 +97,7 @@ impl Running {
     pub fn handle_event(&self, id: TunnelId, event: EngineEvent) {
         let Some(tunnel) = self.tunnels.iter().find(|tunnel| tunnel.id == id) else { return };
         let event = match event {
-            EngineEvent::Control(packet) => return tunnel.peer.handle_packet(packet),
+            EngineEvent::Control(pairing, packet) => return tunnel.peer.handle_packet(pairing, packet),
             EngineEvent::HandshakeWanted => return tunnel.peer.want_handshake(),
             EngineEvent::Reset => {
                 Event::new(Severity::Info, "peer_started", "began a fresh session with the peer")

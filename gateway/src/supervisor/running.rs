@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use anyhow::Context;
-use farqp_engine::{EngineConfig, Lan, TunnelId, rc};
+use farqp_engine::{EngineConfig, Lan, TunnelId};
 use farqp_io::{LanView, Routing, WanSocket};
 use tokio::sync::watch;
 
@@ -13,7 +13,7 @@ use super::change::Probation;
 use super::machine;
 use super::risk::{self, RiskMarker};
 use crate::config::{self, Config, ConfigFile, Problem, networks};
-use crate::control::{PROTOCOL_VERSION, Peer, Site};
+use crate::control::{Peer, Site};
 use crate::hosts::Hosts;
 use crate::keys::PrivateKey;
 use crate::telemetry::{Event, FlowStatus, Journal, Meter, Monitor, RATE_WINDOW, Severity};
@@ -35,11 +35,17 @@ pub struct Running {
     pub tunnels: Vec<RunningTunnel>,
     pub lan: LanView,
     pub draining: bool,
+    pub stopping: bool,
+    /// Another gateway has the floating address. The tunnels then have no paths, and hold nothing.
+    pub standby: bool,
     pub started: Instant,
     pub load_meter: Meter<f64>,
     pub flow_cache: Option<(Instant, Arc<[FlowStatus]>)>,
     /// `None` when the LAN is not the kernel's.
     routing: Option<Routing>,
+    /// The local addresses that the worker has sockets for.
+    bound: Vec<SocketAddr>,
+    follows_clean_stop: bool,
     site: watch::Sender<Site>,
     next_id: u32,
 }
@@ -51,12 +57,20 @@ pub struct RunningTunnel {
     pub monitor: Monitor,
 }
 
+impl RunningTunnel {
+    /// Whether its session and flows go on under `config`. A new name disturbs nothing.
+    pub fn continues_as(&self, config: &config::Tunnel) -> bool {
+        config.accepts(self.peer.state().keys.map_or(self.config.peer_key, |keys| keys.peer))
+    }
+}
+
 impl Running {
     pub async fn start(
         file: ConfigFile,
         key: PrivateKey,
         routing: Option<Routing>,
         worker: Worker,
+        protocol: u32,
     ) -> anyhow::Result<Self> {
         let locate = |problem| file.locate(&problem);
         let sockets = prepare(&file.config, routing.as_ref(), &[]).await.map_err(locate)?;
@@ -64,13 +78,13 @@ impl Running {
         risk.mark(&file.config).map_err(locate)?;
 
         let journal = Arc::new(Journal::open(&file.state_dir().join("events.jsonl")));
+        let follows_clean_stop = journal.newest(1, |_| true).iter().any(|event| event.kind == "stopped");
         let message =
             format!("farqp {VERSION} started as {:?}, with the key {}", file.config.name, key.public());
         journal.record(Event::new(Severity::Info, "started", message));
         risk.report_crash(&journal);
 
-        let site =
-            Site { name: String::new(), version: VERSION.into(), protocol: PROTOCOL_VERSION, lan_mtu: 0 };
+        let site = Site { name: String::new(), version: VERSION.into(), protocol, lan_mtu: 0 };
         let mut running = Self {
             file: file.clone(),
             probation: None,
@@ -82,10 +96,14 @@ impl Running {
             tunnels: Vec::new(),
             lan: LanView::default(),
             draining: false,
+            stopping: false,
+            standby: false,
             started: Instant::now(),
             load_meter: Meter::new(RATE_WINDOW),
             flow_cache: None,
             routing,
+            bound: Vec::new(),
+            follows_clean_stop,
             site: watch::Sender::new(site),
             next_id: 0,
         };
@@ -96,40 +114,63 @@ impl Running {
     /// Checks `config` against this machine and binds its new ports, leaving what runs as it is.
     pub async fn prepare(&self, config: &Config) -> Result<NewSockets, Problem> {
         config.check_against_own_key(self.key.public())?;
-        let paths = self.file.config.tunnels.iter().flat_map(|tunnel| &tunnel.paths);
-        prepare(config, self.routing.as_ref(), &paths.map(|path| path.local.0).collect::<Vec<_>>()).await
+        prepare(config, self.routing.as_ref(), &self.bound).await
     }
 
-    /// Puts a prepared config to work. A tunnel is known by its peer's key, so a new name disturbs nothing.
+    /// Puts a prepared config to work.
     pub async fn commit(&mut self, file: ConfigFile, sockets: NewSockets) -> anyhow::Result<()> {
-        let mut added = Vec::new();
-        for config in &file.config.tunnels {
-            if self.tunnels.iter().all(|tunnel| tunnel.config.peer_key != config.peer_key) {
-                added.push(self.start_tunnel(config)?);
-            }
-        }
         // After a failure here, following the routes' changes brings the old config's routes back.
-        self.lan = self.route(&file.config).await?;
-
-        let mut unused: Vec<_> = self.tunnels.drain(..).chain(added).collect();
-        for config in &file.config.tunnels {
-            let kept = unused.extract_if(.., |tunnel| tunnel.config.peer_key == config.peer_key).next();
-            self.tunnels.extend(kept.map(|tunnel| RunningTunnel { config: config.clone(), ..tunnel }));
-        }
-        (self.file, self.flow_cache) = (file, None);
-        Ok(self.configure(sockets, &unused, "the tunnel was removed").await?)
+        let lan = self.route(&file.config).await?;
+        self.put_to_work(file, lan, sockets).await
     }
 
     pub async fn follow_routes(&mut self) -> anyhow::Result<()> {
         let lan = self.route(&self.file.config).await?;
-        if std::mem::replace(&mut self.lan, lan) != self.lan {
-            self.configure(Vec::new(), &[], "").await?;
+        if lan == self.lan {
+            return Ok(());
         }
-        Ok(())
+        self.put_to_work(self.file.clone(), lan, Vec::new()).await
     }
 
-    pub async fn begin_draining(&mut self) -> Result<(), Stopped> {
-        self.draining = true;
+    async fn put_to_work(
+        &mut self,
+        file: ConfigFile,
+        lan: LanView,
+        mut sockets: NewSockets,
+    ) -> anyhow::Result<()> {
+        let standby = machine::is_standby(&file.config, &lan);
+        if standby {
+            sockets.clear();
+        } else {
+            // The floating address may have come since the config was prepared.
+            let bound: Vec<_> = sockets.iter().map(|&(local, _)| local).chain(self.bound.clone()).collect();
+            sockets
+                .extend(machine::bind_paths(&file.config, &bound).map_err(|problem| file.locate(&problem))?);
+        }
+        let changes_role = std::mem::replace(&mut self.standby, standby) != standby;
+        if changes_role {
+            let (kind, message) = match standby {
+                true => ("standby", "standing by, without the floating address"),
+                false => ("active", "taking over from standing by"),
+            };
+            self.journal.record(Event::new(Severity::Info, kind, message));
+        }
+
+        let mut unused = std::mem::take(&mut self.tunnels);
+        for config in &file.config.tunnels {
+            let kept = unused.extract_if(.., |tunnel| !changes_role && tunnel.continues_as(config)).next();
+            let mut tunnel = kept.unwrap_or_else(|| self.new_tunnel(config));
+            tunnel.config = config.clone();
+            tunnel.peer.set_keys(&self.key, config.peer_keys().filter(|_| !standby));
+            self.tunnels.push(tunnel);
+        }
+        (self.file, self.lan, self.flow_cache) = (file, lan, None);
+        let cause = if changes_role { "the floating address moved" } else { "the tunnel was removed" };
+        Ok(self.configure(sockets, &unused, cause).await?)
+    }
+
+    pub async fn set_draining(&mut self, draining: bool) -> Result<(), Stopped> {
+        self.draining = draining;
         self.configure(Vec::new(), &[], "").await
     }
 
@@ -148,11 +189,11 @@ impl Running {
         }
     }
 
-    fn start_tunnel(&mut self, config: &config::Tunnel) -> anyhow::Result<RunningTunnel> {
+    fn new_tunnel(&mut self, config: &config::Tunnel) -> RunningTunnel {
         let id = TunnelId(self.next_id);
         self.next_id += 1;
-        let peer = Peer::start(id, &self.key, config.peer_key, self.site.subscribe(), self.worker.clone())?;
-        Ok(RunningTunnel { id, config: config.clone(), peer, monitor: Monitor::new(Instant::now()) })
+        let peer = Peer::new(id, self.site.subscribe(), self.worker.clone());
+        RunningTunnel { id, config: config.clone(), peer, monitor: Monitor::new(Instant::now()) }
     }
 
     async fn route(&self, config: &Config) -> anyhow::Result<LanView> {
@@ -165,7 +206,7 @@ impl Running {
 
     /// Tells the worker and the peers how things stand. `ended` are the tunnels that go, for `cause`.
     async fn configure(
-        &self,
+        &mut self,
         sockets: NewSockets,
         ended: &[RunningTunnel],
         cause: &str,
@@ -177,9 +218,15 @@ impl Running {
         let tunnels =
             self.tunnels.iter().map(|tunnel| tunnel.config.for_engine(tunnel.id, self.key.public()));
         let mut config = EngineConfig { lan, tunnels: tunnels.collect() };
-        for tunnel in config.tunnels.iter_mut().filter(|_| self.draining) {
-            (tunnel.rc.completion, tunnel.rc.rules) = (rc::Completion::Exact, Vec::new());
+        for tunnel in &mut config.tunnels {
+            tunnel.rc.is_draining = self.draining;
+            // With a standby, the last to serve the peer may have been the other gateway.
+            tunnel.rc.follows_clean_stop =
+                self.follows_clean_stop && self.file.config.lan.floating_address.is_none();
+            tunnel.tunnel.paths.retain(|_| !self.standby);
         }
+        self.bound =
+            config.tunnels.iter().flat_map(|tunnel| &tunnel.tunnel.paths).map(|path| path.local).collect();
         let last_look = self.worker.call(|data_path, now| {
             let snapshot = data_path.engine.snapshot(now);
             data_path.configure(now, config, sockets);
@@ -204,8 +251,10 @@ async fn prepare(
     routing: Option<&Routing>,
     bound: &[SocketAddr],
 ) -> Result<NewSockets, Problem> {
-    if let Some(routing) = routing {
-        machine::check(routing, config).await?;
-    }
-    machine::bind_paths(config, bound)
+    let lan = match routing {
+        Some(routing) => machine::check(routing, config).await?,
+        None => LanView::default(),
+    };
+    // A standby's WAN address may be floating too.
+    if machine::is_standby(config, &lan) { Ok(Vec::new()) } else { machine::bind_paths(config, bound) }
 }

@@ -45,8 +45,17 @@ pub struct Evidence<'a> {
 
 /// The gravest first.
 pub fn find(evidence: &Evidence) -> Vec<Finding> {
-    let checks =
-        [why_down, no_lan, failed_probes, lost_data, failed_flows, paths_down, limit_reached, unequal_lans];
+    let checks = [
+        why_down,
+        no_lan,
+        failed_probes,
+        lost_data,
+        failed_flows,
+        paths_down,
+        limit_reached,
+        unequal_lans,
+        key_rotation,
+    ];
     let mut findings: Vec<_> = checks.iter().filter_map(|check| check(evidence)).collect();
     findings.sort_by_key(|finding| std::cmp::Reverse(finding.severity));
     findings
@@ -63,6 +72,10 @@ fn summary_of_events(severity: Severity, kind: &'static str, message: String) ->
 fn why_down(Evidence { gateway, config, now, earlier, peer, .. }: &Evidence) -> Option<Finding> {
     if now.tunnel.up {
         return None;
+    }
+    if gateway.standby {
+        let message = "standing by until this machine holds `lan.floating_address`";
+        return summary_of_events(Severity::Info, "standby", message.into());
     }
     if let Some(site) = peer.site.as_ref().filter(|site| site.protocol != PROTOCOL_VERSION) {
         let older = if site.protocol < PROTOCOL_VERSION { "the other site" } else { "this site" };
@@ -93,6 +106,21 @@ fn why_down(Evidence { gateway, config, now, earlier, peer, .. }: &Evidence) -> 
         ),
     };
     finding(Severity::Error, NO_ANSWER, message)
+}
+
+fn key_rotation(Evidence { gateway, config, peer, .. }: &Evidence) -> Option<Finding> {
+    let keys = peer.keys?;
+    if keys.own != gateway.public_key {
+        let message = format!(
+            "the session is still from this site's old key; the peer needs `next_peer_key = \"{}\"`",
+            gateway.public_key
+        );
+        // Normally for a second, so it is not worth an event.
+        return summary_of_events(Severity::Warning, "new_key_not_accepted", message);
+    }
+    let message = "the peer now uses `next_peer_key`; make that `peer_key`, which ends the old one";
+    (config.next_peer_key == Some(keys.peer))
+        .then(|| finding(Severity::Info, "peer_changed_key", message.into()))?
 }
 
 fn no_lan(Evidence { gateway, .. }: &Evidence) -> Option<Finding> {

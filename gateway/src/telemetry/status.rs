@@ -29,8 +29,8 @@ impl Status {
         !self.gateway.draining && self.tunnels.iter().all(|tunnel| tunnel.state == State::Up)
     }
 
-    pub fn bytes_at_risk(&self) -> u64 {
-        self.tunnels.iter().map(|tunnel| tunnel.rdma.bytes_at_risk).sum()
+    pub fn flows_ahead(&self) -> usize {
+        self.tunnels.iter().map(|tunnel| tunnel.rdma.flows_ahead).sum()
     }
 }
 
@@ -43,8 +43,10 @@ pub struct GatewayStatus {
     /// When this was read, in milliseconds since 1970.
     pub time_ms: u64,
     pub uptime_secs: f64,
-    /// It is stopping, and completes nothing early any more.
+    /// It is getting ready for a restart, and acknowledges only what responders have confirmed.
     pub draining: bool,
+    /// It doesn't hold `lan.floating_address`, and so calls no peer.
+    pub standby: bool,
     /// The last process died while it was allowed to complete early.
     pub restarted_after_crash_in_early: bool,
     /// Until an unconfirmed change of the config is undone.

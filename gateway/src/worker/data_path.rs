@@ -141,7 +141,9 @@ impl DataPath {
     fn obey(&mut self, now: Instant, commands: &mut mpsc::Receiver<Command>) -> bool {
         loop {
             match commands.try_recv() {
-                Ok(Command::SendControl(tunnel, packet)) => self.engine.send_control(tunnel, &packet),
+                Ok(Command::SendControl(tunnel, pairing, packet)) => {
+                    self.engine.send_control(tunnel, pairing, &packet)
+                }
                 Ok(Command::InstallSession(tunnel, session)) => {
                     self.engine.install_session(now, tunnel, session)
                 }

@@ -6,7 +6,7 @@ mod sockets;
 use std::io;
 
 use farqp_base::Instant;
-use farqp_engine::tunnel::Session;
+use farqp_engine::tunnel::{Pairing, Session};
 use farqp_engine::{Event, TunnelId};
 use farqp_io::{LanPort, Waker};
 use tokio::sync::{mpsc, oneshot};
@@ -21,7 +21,7 @@ const QUEUED_EVENTS: usize = 4096;
 type Call = Box<dyn FnOnce(&mut DataPath, Instant) + Send>;
 
 pub enum Command {
-    SendControl(TunnelId, Vec<u8>),
+    SendControl(TunnelId, Pairing, Vec<u8>),
     InstallSession(TunnelId, Session),
     Call(Call),
     Stop,

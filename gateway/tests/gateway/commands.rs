@@ -78,3 +78,44 @@ fn status_shows_each_tunnel_and_its_exit_code_says_whether_all_are_up() {
     );
     assert_eq!(serde_json::from_str::<serde_json::Value>(&status(" --json").1).unwrap()[0]["state"], "up");
 }
+
+#[test]
+fn init_writes_a_config_that_takes_the_block_of_another_and_never_overwrites() {
+    let site = Site::new(1);
+    let init = |options: &str| farqp(&site, &format!("init --lan lan0 --config {options}"));
+    let (_, a, _) = init("a.toml --name a --prefix 10.1.0.0/24 --address 2001:db8::1");
+    let (code, b, _) = init("b.toml --name \"b\n[x] --prefix 10.2.0.0/24 --prefix 10.3.0.0/24");
+    assert!(code == 0 && !b.contains("PRIVATE"));
+    for (name, block, summary) in [
+        ("a.toml", b, "carries 10.2.0.0/24, 10.3.0.0/24\n  path from 0.0.0.0:4792 to wherever"),
+        ("b.toml", a, "carries 10.1.0.0/24\n  path from [::]:4792 to [2001:db8::1]:4792"),
+    ] {
+        fs::write(site.file(name), fs::read_to_string(site.file(name)).unwrap() + &block).unwrap();
+        let (code, out, error) = farqp(&site, &format!("check --config {name}"));
+        assert!(code == 0 && out.contains(summary), "{out}{error}");
+    }
+
+    for (options, message) in [
+        ("a.toml --name a --prefix 10.1.0.0/24", "\"a.toml\" already exists"),
+        ("a.conf --name a --prefix 10.1.0.0/24", "\"a.key\" already exists"),
+        ("c.toml --name c", "there is no \"lan0\" here"),
+        ("c.toml --name c --prefix 10.1.0.0/24 --address 10.1.0.1", "write the gateway's WAN address"),
+    ] {
+        let (code, out, error) = init(options);
+        assert!(code == 1 && out.is_empty() && error.contains(message), "{error}");
+    }
+    assert!(!site.file("c.key").exists());
+}
+
+#[test]
+fn a_drain_makes_the_gateway_unready_but_not_unhealthy_until_it_is_cancelled() {
+    let site = Site::new(1);
+    assert_eq!(farqp(&site, "health --config site.toml").0, 1);
+    let gateway = site.start();
+    for (options, message, status) in [("", "safe to restart", 503), (" --cancel", "no longer", 200)] {
+        let (code, out, _) = farqp(&site, &format!("drain --config site.toml{options}"));
+        assert!(code == 0 && out.contains(message), "{out}");
+        assert_eq!(gateway.ask("GET /readyz", &[], "").status, status);
+        assert_eq!(farqp(&site, "health --config site.toml").0, 0);
+    }
+}

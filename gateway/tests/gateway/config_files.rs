@@ -38,9 +38,9 @@ fn in_repository(path: &str) -> PathBuf {
 
 /// The example, with a key in place of each `<what keygen printed ...>`.
 fn example(path: &Path) -> ConfigFile {
-    let fill = |line: &str| match line.starts_with("peer_key = \"<") {
-        true => format!("peer_key = \"{}\"\n", PrivateKey::generate().public()),
-        false => format!("{line}\n"),
+    let fill = |line: &str| match line.split_once("\"<what keygen") {
+        Some((key, _)) => format!("{key}\"{}\"\n", PrivateKey::generate().public()),
+        None => format!("{line}\n"),
     };
     ConfigFile::parse(path, fs::read_to_string(path).unwrap().lines().map(fill).collect()).unwrap()
 }

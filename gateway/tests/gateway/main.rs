@@ -8,6 +8,8 @@ mod config_files;
 mod demo;
 mod hosts;
 mod pairing;
+mod rotation;
 mod site;
+mod strangers;
 mod telemetry;
 mod tools;

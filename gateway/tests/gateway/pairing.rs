@@ -4,6 +4,7 @@ use std::net::UdpSocket;
 
 use farqp::keys::PrivateKey;
 
+use crate::commands::farqp;
 use crate::site::{Site, wait_for};
 
 /// Each case runs twice, because the site with the lower key plays another part in the handshake.
@@ -39,7 +40,7 @@ fn a_new_name_reaches_the_peer_and_disturbs_nothing() {
         let (renamed, peer) = (a.start(), b.start());
         renamed.wait_ready();
         a.edit_config(&format!("site {}", a.number), "new");
-        renamed.runtime.block_on(renamed.gateway.reload());
+        renamed.reload();
         wait_for("the name", || {
             (peer.get("/api/v1/tunnels")[0]["peer"]["site"]["name"] == "new").then_some(())
         });
@@ -75,23 +76,18 @@ fn a_wrong_peer_key_is_named_once_at_both_sites() {
 }
 
 #[test]
-fn a_stranger_is_counted_and_gets_no_answer() {
-    let (a, b) = Site::pair("");
-    let running = (a.start(), b.start());
-    running.0.assert_reaches(&running.1);
-
-    let stranger = UdpSocket::bind((a.wan, 0)).unwrap();
-    for first in 0..=255 {
-        let junk = [&[first][..], &farqp::keys::random::<1200>()].concat();
-        stranger.send_to(&junk[..1 + 4 * usize::from(first)], (a.wan, 4792)).unwrap();
-    }
-    wait_for("the counters", || {
-        let drops = &running.0.get("/api/v1/status")["drops"];
-        (drops["unknown_session"].as_u64()? >= 255 && drops["unknown_key"] == 1).then_some(())
+fn another_protocol_version_is_named_once_and_doctor_says_whom_to_upgrade() {
+    both_ways(|a, b| {
+        let newer = b.try_start_speaking(farqp::control::PROTOCOL_VERSION + 1).unwrap();
+        let older = a.start();
+        older.wait_for_event("wrong_version");
+        wait_for("more calls", || {
+            (newer.get("/api/v1/tunnels")[0]["peer"]["failed_handshakes"].as_u64()? > 2).then_some(())
+        });
+        assert_eq!((older.events("wrong_version").len(), older.ask("GET /readyz", &[], "").status), (1, 503));
+        let (code, out, _) = farqp(&a, "doctor --config site.toml");
+        assert!(code == 3 && out.contains("upgrade this site"), "{out}");
     });
-    running.1.assert_reaches(&running.0);
-    stranger.set_nonblocking(true).unwrap();
-    assert_eq!(stranger.recv(&mut [0]).unwrap_err().kind(), std::io::ErrorKind::WouldBlock);
 }
 
 #[test]

@@ -42,11 +42,15 @@ pub struct Site {
 
 impl Site {
     pub fn new(number: u8) -> Self {
+        Self::with_key(number, PrivateKey::generate())
+    }
+
+    pub fn with_key(number: u8, key: PrivateKey) -> Self {
         // No two sites share an address, even in test runs that overlap.
         static SITES: AtomicU8 = AtomicU8::new(1);
         let [.., high, low] = std::process::id().to_be_bytes();
         let wan = Ipv4Addr::new(127, high | 0x80, low, SITES.fetch_add(1, Ordering::Relaxed));
-        let site = Self { number, key: PrivateKey::generate(), wan, folder: tempfile::tempdir().unwrap() };
+        let site = Self { number, key, wan, folder: tempfile::tempdir().unwrap() };
         site.key.save(&site.file("site.key")).unwrap();
         site.configure("");
         site
@@ -97,11 +101,15 @@ impl Site {
     }
 
     pub fn try_start(&self) -> anyhow::Result<Running> {
+        self.try_start_speaking(farqp::control::PROTOCOL_VERSION)
+    }
+
+    pub fn try_start_speaking(&self, protocol: u32) -> anyhow::Result<Running> {
         let runtime = tokio::runtime::Builder::new_multi_thread().worker_threads(1).enable_all().build()?;
         let (port, lan) = LanPort::pair()?;
         let file = ConfigFile::load(&self.file("site.toml"))?;
         let server = runtime.block_on(Server::bind(&file))?;
-        let gateway = runtime.block_on(Gateway::start_with(file, LanAccess::Port(port)))?;
+        let gateway = runtime.block_on(Gateway::start_speaking(protocol, file, LanAccess::Port(port)))?;
         let (url, token) = (server.url(), api::read_token(&self.file("api.token"))?);
         runtime.spawn(server.serve(gateway.clone(), axum::Router::new()));
         Ok(Running { number: self.number, gateway, lan, url, token, runtime })
@@ -195,6 +203,15 @@ impl Running {
             self.lan.send(&packet).unwrap();
             std::iter::from_fn(|| other.receive()).find(|arrival| *arrival == packet)
         });
+    }
+
+    pub fn reload(&self) {
+        self.runtime.block_on(self.gateway.reload());
+    }
+
+    pub fn wait_for_finding(&self, kind: &str) {
+        let findings = || self.get("/api/v1/tunnels")[0]["findings"].take();
+        wait_for(kind, || findings().as_array()?.iter().any(|finding| finding["kind"] == kind).then_some(()));
     }
 
     pub fn stop(self) {

@@ -56,6 +56,14 @@ impl Api {
         self.read(self.sign(self.agent.get(format!("{}{path}", self.url))).query_pairs(pairs).call())
     }
 
+    /// Fails unless the answer is a success, whatever its body.
+    pub fn probe(&self, path: &str) -> anyhow::Result<()> {
+        match self.sign(self.agent.get(format!("{}{path}", self.url))).call() {
+            Ok(response) if response.status().is_success() => Ok(()),
+            other => self.read(other).map(drop),
+        }
+    }
+
     pub fn put(&self, path: &str, body: &impl Serialize) -> anyhow::Result<Value> {
         self.send(self.agent.put(format!("{}{path}", self.url)), body)
     }

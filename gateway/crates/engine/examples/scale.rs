@@ -8,7 +8,7 @@ use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 use std::time::Duration;
 
 use farqp_base::{Buffer, Instant};
-use farqp_engine::tunnel::{self, Arrival, Fec, PathConfig, Session, Side, Source, Transmit};
+use farqp_engine::tunnel::{self, Arrival, Fec, Pairing, PathConfig, Session, Side, Source, Transmit};
 use farqp_engine::{Engine, EngineConfig, Lan, TunnelConfig, TunnelId, rc};
 use farqp_wire::roce::{Aeth, Envelope, MAX_HEADERS_LEN, Opcode, Psn, Qpn, RcHeaders, RcPacket};
 
@@ -32,9 +32,9 @@ fn host(site: u8, qp: u32) -> IpAddr {
 fn engine(site: usize) -> Engine {
     let prefixes = |site| vec![format!("10.{site}.0.0/16").parse().expect("a prefix")];
     let rc = rc::Config::default();
+    let side = [Side::Client, Side::Server][site];
     let tunnel = tunnel::Config {
-        side: [Side::Client, Side::Server][site],
-        control_key: [1; 32],
+        pairings: vec![Pairing { side, control_key: [1; 32] }],
         paths: vec![PathConfig::new(wan_address(site), Some(wan_address(1 - site)))],
         classes: Vec::new(),
         fec: Fec::Auto,
@@ -46,7 +46,7 @@ fn engine(site: usize) -> Engine {
     };
     let mut engine = Engine::new(site as u64);
     engine.configure(Instant::ZERO, config);
-    engine.install_session(Instant::ZERO, TunnelId(0), Session { secret: [2; 32], lineage: 1 });
+    engine.install_session(Instant::ZERO, TunnelId(0), Session { side, secret: [2; 32], lineage: 1 });
     engine
 }
 

@@ -23,7 +23,7 @@ use enum_map::EnumMap;
 use farqp_base::{Buffer, Instant};
 pub use farqp_rc as rc;
 pub use farqp_tunnel as tunnel;
-use farqp_tunnel::{Arrival, PathStats, Session, TestLoad, Transmit};
+use farqp_tunnel::{Arrival, Pairing, PathStats, Session, TestLoad, Transmit};
 use farqp_wire::IpPacket;
 
 pub use config::{EngineConfig, Lan, TunnelConfig, TunnelId};
@@ -146,9 +146,9 @@ impl Engine {
     }
 
     /// Sends a packet of the control connection. Like the next, it does nothing for a removed tunnel.
-    pub fn send_control(&mut self, id: TunnelId, packet: &[u8]) {
+    pub fn send_control(&mut self, id: TunnelId, pairing: Pairing, packet: &[u8]) {
         if let Some(index) = self.index_of(id) {
-            self.links[index].tunnel.send_control(packet);
+            self.links[index].tunnel.send_control(pairing, packet);
         }
     }
 

@@ -70,7 +70,9 @@ impl Link {
                     self.rc.handle_reset(now, wan);
                     return Some(Event::Reset);
                 }
-                tunnel::Event::Control(packet) => return Some(Event::Control(packet.to_vec())),
+                tunnel::Event::Control(pairing, packet) => {
+                    return Some(Event::Control(pairing, packet.to_vec()));
+                }
                 tunnel::Event::HandshakeWanted => return Some(Event::HandshakeWanted),
                 tunnel::Event::Path { index, up } => return Some(Event::Path { index, up }),
             }

@@ -31,7 +31,7 @@ pub enum DropReason {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Event {
     /// A packet of the control connection.
-    Control(Vec<u8>),
+    Control(farqp_tunnel::Pairing, Vec<u8>),
     /// Raised on the client's side only.
     HandshakeWanted,
     /// The first session began, or the peer lost its state.

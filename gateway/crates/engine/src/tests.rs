@@ -22,13 +22,19 @@ fn prefixes(list: &[&str]) -> Vec<ipnet::IpNet> {
     list.iter().map(|prefix| prefix.parse().unwrap()).collect()
 }
 
+fn pairing(own: usize, peer: usize) -> Pairing {
+    Pairing {
+        side: if own == HUB { Side::Client } else { Side::Server },
+        control_key: [(own + peer) as u8; 32],
+    }
+}
+
 fn tunnel_to(own: usize, peer: usize, remote_prefixes: &[&str]) -> TunnelConfig {
     TunnelConfig {
         id: TunnelId(peer as u32),
         remote_prefixes: prefixes(remote_prefixes),
         tunnel: tunnel::Config {
-            side: if own == HUB { Side::Client } else { Side::Server },
-            control_key: [(own + peer) as u8; 32],
+            pairings: vec![pairing(own, peer)],
             paths: vec![PathConfig::new(wan_address(own), Some(wan_address(peer)))],
             classes: Vec::new(),
             fec: Fec::Auto,
@@ -76,9 +82,9 @@ impl Sites {
             .zip(configs)
             .for_each(|(engine, config)| engine.configure(Instant::ZERO, config));
         for peer in [EAST, WEST] {
-            let session = Session { secret: [peer as u8; 32], lineage: 1 };
-            sites.engines[peer].install_session(sites.now, TunnelId(HUB as u32), session.clone());
-            sites.engines[HUB].install_session(sites.now, TunnelId(peer as u32), session);
+            let session = |side| Session { side, secret: [peer as u8; 32], lineage: 1 };
+            sites.engines[peer].install_session(sites.now, TunnelId(HUB as u32), session(Side::Server));
+            sites.engines[HUB].install_session(sites.now, TunnelId(peer as u32), session(Side::Client));
         }
         sites.run();
         sites
@@ -200,7 +206,9 @@ fn junk_is_counted_and_a_wrong_key_is_laid_to_the_tunnel_it_came_for() {
 fn events_that_nobody_takes_are_bounded() {
     let mut sites = Sites::connected();
     for _ in 0..12 {
-        (0..100).for_each(|_| sites.engines[EAST].send_control(TunnelId(HUB as u32), b"hello"));
+        (0..100).for_each(|_| {
+            sites.engines[EAST].send_control(TunnelId(HUB as u32), pairing(EAST, HUB), b"hello")
+        });
         sites.run();
     }
     assert!(matches!(sites.hub_drops()[..], [(DropReason::EventQueueFull, _)]));

@@ -65,6 +65,10 @@ pub struct Config {
     pub max_flows: usize,
     /// Flows that no responder has answered yet. Past it, new flows are refused.
     pub max_unpaired_flows: usize,
+    /// Flows catch up with their responders and stay there, so that a restart loses nothing.
+    pub is_draining: bool,
+    /// The gateway before this one accounted for all that it held, so the flows it left open lost nothing more.
+    pub follows_clean_stop: bool,
 }
 
 impl Default for Config {
@@ -75,6 +79,8 @@ impl Default for Config {
             memory_limit: 4 << 30,
             max_flows: 1 << 18,
             max_unpaired_flows: 1 << 17,
+            is_draining: false,
+            follows_clean_stop: false,
         }
     }
 }

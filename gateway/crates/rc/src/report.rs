@@ -84,6 +84,8 @@ pub struct Stats {
     pub unpaired_flows: usize,
     /// Acknowledged in `early` and not yet confirmed: what a crash would lose now.
     pub bytes_at_risk: u64,
+    /// Flows with packets acknowledged here and not yet confirmed. A restart now would fail their QPs.
+    pub flows_ahead: usize,
     /// What counts against `memory_limit`.
     pub held_memory_bytes: usize,
 }

@@ -303,7 +303,7 @@ impl Sides {
                 barrier.withdraw(stream);
                 self.far.advance_barrier(barrier, hosts);
             }
-            Record::Interrupted(flows) => {
+            Record::Interrupted(flows) if !cx.shared.config.follows_clean_stop => {
                 let count = &mut cx.shared.stats.early_flows_interrupted;
                 *count = count.saturating_add(flows);
                 cx.shared.report(Event::EarlyDataMayBeLost { flows });

@@ -13,9 +13,8 @@ pub const MAX_SOURCE_PORTS: u8 = 64;
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Config {
-    pub side: Side,
-    /// Known only to those who know both public keys. It keeps strangers away from the handshake.
-    pub control_key: [u8; 32],
+    /// One for each key that the peer may use: two while it rotates its key.
+    pub pairings: Vec<Pairing>,
     /// At most [`MAX_PATHS`].
     pub paths: Vec<PathConfig>,
     /// At most [`MAX_CLASSES`]. A DSCP that none names goes to a default class of weight 1.
@@ -23,6 +22,14 @@ pub struct Config {
     pub fec: Fec,
     /// The credit given to the peer: bytes of received messages that may be held here.
     pub memory_limit: usize,
+}
+
+/// What follows from this site's key and one of the peer's.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Pairing {
+    pub side: Side,
+    /// Known only to those who know both public keys. It keeps strangers away from the handshake.
+    pub control_key: [u8; 32],
 }
 
 /// Which end starts handshakes. The two ends of a tunnel must differ.
@@ -96,6 +103,8 @@ pub struct TestLoad {
 /// The outcome of one handshake.
 #[derive(Clone, PartialEq, Eq)]
 pub struct Session {
+    /// The part that this end played.
+    pub side: Side,
     /// From the TLS exporter. Every data key is derived from it.
     pub secret: [u8; 32],
     /// Names the stream state that both ends hold. A new value starts the streams afresh.

@@ -5,6 +5,8 @@ use std::time::Duration;
 
 use farqp_base::Buffer;
 
+use crate::Pairing;
+
 /// The sender's number for a stream, at both of its ends. Never reused.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct StreamId(pub u64);
@@ -51,7 +53,7 @@ pub enum Event {
     /// A packet that the peer gave to `send_datagram`.
     Datagram(Buffer),
     /// A packet of the control connection.
-    Control(Buffer),
+    Control(Pairing, Buffer),
     /// The first session began, or the peer lost its state. Earlier streams are gone, both ways.
     Reset,
     /// Raised by the client only.

@@ -98,6 +98,12 @@ impl Keys {
         }
     }
 
+    /// Leaves only the newest session.
+    pub fn retire_all_old(&mut self) {
+        self.current = self.next.take().or(self.current.take());
+        self.previous = None;
+    }
+
     fn advance(&mut self, now: Instant) {
         self.previous = std::mem::replace(&mut self.current, self.next.take()).map(|old| (old, now));
     }

@@ -58,6 +58,7 @@ pub(super) struct Usage {
     pub memory: usize,
     pub bytes_at_risk: u64,
     pub is_busy: bool,
+    pub is_ahead: bool,
     pub is_unpaired: bool,
     pub has_completed_early: bool,
 }
@@ -252,6 +253,7 @@ impl Flow {
             memory: self.memory(),
             bytes_at_risk: if has_completed_early { self.ledger.ahead_payload } else { 0 },
             is_busy: self.ledger.held_bytes > 0,
+            is_ahead: self.ledger.ahead_bytes > 0,
             is_unpaired: self.reply.is_none(),
             has_completed_early,
         }

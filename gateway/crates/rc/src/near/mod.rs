@@ -122,6 +122,7 @@ impl NearSide {
         stats.bytes_at_risk = stats.bytes_at_risk + new.bytes_at_risk - old.bytes_at_risk;
         stats.unpaired_flows =
             stats.unpaired_flows + usize::from(new.is_unpaired) - usize::from(old.is_unpaired);
+        stats.flows_ahead = stats.flows_ahead + usize::from(new.is_ahead) - usize::from(old.is_ahead);
         shared.busy_flows = shared.busy_flows + usize::from(new.is_busy) - usize::from(old.is_busy);
         if new.has_completed_early != old.has_completed_early {
             self.marks.count(&mut self.flows, hosts, new.has_completed_early);

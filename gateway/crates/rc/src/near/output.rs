@@ -58,10 +58,14 @@ impl Flow {
         if self.is_in_doubt || is_waiting || self.request_stream.is_none() || self.ledger.held_bytes == 0 {
             return Reach::Confirmed;
         }
+        let is_draining = cx.shared.config.is_draining;
+        if is_draining && self.ledger.ahead_bytes == 0 {
+            return Reach::Confirmed;
+        }
         let delivered = self.delivered.read(cx.now, cx.estimate.ahead_time()) as usize;
         let max_ahead = cx.estimate.ahead_limit(cx.shared.busy_flows, delivered);
         // With less room than that, a sender that obeys its window is still never dropped.
-        let mut max_ahead = max_ahead.min(self.room(cx) / 8 * 7);
+        let mut max_ahead = if is_draining { 0 } else { max_ahead.min(self.room(cx) / 8 * 7) };
         if self.earned_bytes >= MIN_EARNED_BYTES {
             // When the limit has fallen, the requester must still see progress, or it runs out of retries.
             max_ahead = max_ahead.max(self.ledger.ahead_bytes + std::mem::take(&mut self.earned_bytes) / 4);

@@ -27,7 +27,7 @@ impl Gateway {
         let handshakes = config
             .tunnels
             .iter()
-            .map(|tunnel| (tunnel.id, Handshake::new(tunnel.tunnel.side, random.u64(1..))));
+            .map(|tunnel| (tunnel.id, Handshake::new(tunnel.tunnel.pairings[0], random.u64(1..))));
         let mut gateway = Self {
             handshakes: handshakes.collect(),
             engine: Engine::new(random.u64(..)),
@@ -100,7 +100,7 @@ impl Gateway {
                     handshake.want(now);
                     handshake.handle_timeout(now)
                 }
-                Event::Control(message) => handshake.handle_message(now, &message),
+                Event::Control(_, message) => handshake.handle_message(now, &message),
                 event => {
                     events.push((now, event));
                     continue;
@@ -115,8 +115,8 @@ impl Gateway {
         if let Some(session) = steps.install {
             self.engine.install_session(now + self.uptime, id, session);
         }
-        if let Some(message) = steps.send {
-            self.engine.send_control(id, &message);
+        if let Some((pairing, message)) = steps.send {
+            self.engine.send_control(id, pairing, &message);
         }
     }
 

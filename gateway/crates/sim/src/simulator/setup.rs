@@ -3,7 +3,7 @@
 use std::rc::Rc;
 use std::time::Duration;
 
-use farqp_engine::tunnel::{self, Fec, PathConfig, Side};
+use farqp_engine::tunnel::{self, Fec, Pairing, PathConfig, Side};
 use farqp_engine::{EngineConfig, Lan, TunnelConfig, TunnelId, rc};
 
 use super::{QpOptions, Sim, Site};
@@ -148,10 +148,10 @@ impl Setup {
             let path =
                 |path| PathConfig::new(site.wan_address(path), is_reachable.then(|| peer.wan_address(path)));
             let rc = rc::Config::default();
+            // Which end is the client follows from the keys, so either may be.
+            let side = if (site == low) == (self.seed % 2 == 1) { Side::Client } else { Side::Server };
             let tunnel = tunnel::Config {
-                // Which end is the client follows from the keys, so either may be.
-                side: if (site == low) == (self.seed % 2 == 1) { Side::Client } else { Side::Server },
-                control_key: [number; 32],
+                pairings: vec![Pairing { side, control_key: [number; 32] }],
                 paths: (0..self.paths.len()).map(path).collect(),
                 classes: Vec::new(),
                 fec: Fec::Auto,

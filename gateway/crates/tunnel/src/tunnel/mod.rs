@@ -19,14 +19,17 @@ use crate::path::{Counters, Liveness, Path};
 use crate::received::Received;
 use crate::stream::{Inbox, Item, Outbox, Span};
 use crate::{
-    Config, DatagramCounts, DropReason, Estimate, Event, MAX_PATHS, Session, Side, StreamId, TestLoad,
-    WireBytes,
+    Config, DatagramCounts, DropReason, Estimate, Event, MAX_PATHS, Pairing, Session, Side, StreamId,
+    TestLoad, WireBytes,
 };
 
 /// A relayed packet is given up after a round trip and this long, before its sender could have.
 const RELAY_PATIENCE: Duration = Duration::from_millis(400);
 /// The relay queue holds a quarter of a round trip, and at least this.
 const MIN_RELAY_QUEUE: (Duration, usize) = (Duration::from_millis(5), 64 << 10);
+
+/// Then a new handshake replaces it, so that a stolen session key is of use for no longer.
+const SESSION_LIFETIME: Duration = Duration::from_secs(3600);
 
 /// The peer's direction of one path.
 struct PeerPath {
@@ -72,7 +75,7 @@ pub struct Tunnel {
 impl Tunnel {
     pub fn new(now: Instant, config: Config, seed: u64) -> Self {
         let mut tunnel = Self {
-            control: Control::new(config.side, &config.control_key),
+            control: Control::default(),
             outbox: Outbox::new(&config.classes),
             config: config.clone(),
             keys: Keys::default(),
@@ -104,8 +107,10 @@ impl Tunnel {
     /// Streams and the session go on. So does a path whose two addresses stay the same.
     pub fn reconfigure(&mut self, now: Instant, mut config: Config) {
         config.paths.truncate(MAX_PATHS);
-        if (config.side, config.control_key) != (self.config.side, self.config.control_key) {
-            self.control = Control::new(config.side, &config.control_key);
+        self.control.set_pairings(&config.pairings);
+        if self.config.pairings.iter().any(|old| !config.pairings.contains(old)) {
+            // A replaced session may have come from the key that is being removed.
+            self.keys.retire_all_old();
         }
         if config.classes != self.config.classes {
             self.outbox.set_classes(&config.classes);
@@ -143,13 +148,13 @@ impl Tunnel {
 
     /// The server installs first. Each session needs a secret that was never used before.
     pub fn install_session(&mut self, now: Instant, session: Session) {
-        if self.keys.knows_secret(&session.secret, self.config.side) {
+        if self.keys.knows_secret(&session.secret, session.side) {
             return;
         }
         if self.lineage.replace(session.lineage) != Some(session.lineage) {
             self.reset(now);
         }
-        self.keys.install(now, &session.secret, self.config.side);
+        self.keys.install(now, &session.secret, session.side);
         self.control.postpone_call(now);
         self.sessions += 1;
         self.session_at = Some(now);
@@ -210,7 +215,7 @@ impl Tunnel {
     }
 
     /// Sends a packet of the control connection, of at most 1200 bytes, every way that may work.
-    pub fn send_control(&mut self, packet: &[u8]) {
+    pub fn send_control(&mut self, pairing: Pairing, packet: &[u8]) {
         let is_healthy = self.paths.iter().any(|path| path.liveness() == Liveness::Up);
         let mut routes = SmallVec::<[_; 8]>::new();
         let candidates = self.paths.iter().flat_map(|path| path.route.candidates());
@@ -219,7 +224,7 @@ impl Tunnel {
                 routes.push(route);
             }
         }
-        let queued = self.control.send(packet, &routes);
+        let queued = self.control.send(pairing, packet, &routes);
         self.count_drop(queued);
     }
 
@@ -266,18 +271,24 @@ impl Tunnel {
             self.drops[DropReason::RelayExpired] +=
                 self.outbox.expire_relayed(now, self.relay_max_age()) as u64;
         }
-        if !self.is_up() && self.control.take_call(now) {
-            match self.config.side {
-                Side::Client => self.events.push_back(Event::HandshakeWanted),
-                Side::Server => self.send_control(&[]),
+        if now >= self.session_due_at() && self.control.take_call(now) {
+            for pairing in self.config.pairings.clone() {
+                match pairing.side {
+                    Side::Client => self.events.push_back(Event::HandshakeWanted),
+                    Side::Server => self.send_control(pairing, &[]),
+                }
             }
         }
     }
 
+    fn session_due_at(&self) -> Instant {
+        self.session_at.filter(|_| self.is_up()).map_or(Instant::ZERO, |at| at + SESSION_LIFETIME)
+    }
+
     /// Valid once `poll_transmit` has returned `None`.
     pub fn poll_timeout(&self) -> Option<Instant> {
-        let call_at = (!self.is_up()).then(|| self.control.next_call());
+        let call_at = self.session_due_at().max(self.control.next_call());
         let expiry_at = self.outbox.oldest_relayed_at().map(|at| at + self.relay_max_age());
-        call_at.into_iter().chain(expiry_at).chain(self.transmit_at()).min()
+        [call_at].into_iter().chain(expiry_at).chain(self.transmit_at()).min()
     }
 }

@@ -31,11 +31,11 @@ impl Tunnel {
     }
 
     fn accept_control(&mut self, now: Instant, arrival: Arrival, datagram: &[u8]) -> Result<(), DropReason> {
-        let packet = self.control.open(datagram)?;
+        let (pairing, packet) = self.control.open(datagram)?;
         self.control.caller = Some((arrival.source, arrival.remote));
         if !packet.is_empty() {
-            self.events.push_back(Event::Control(Buffer::copy_from(packet)));
-        } else if self.config.side == Side::Client && self.control.take_call(now) {
+            self.events.push_back(Event::Control(pairing, Buffer::copy_from(packet)));
+        } else if pairing.side == Side::Client && self.control.take_call(now) {
             self.events.push_back(Event::HandshakeWanted);
         }
         Ok(())

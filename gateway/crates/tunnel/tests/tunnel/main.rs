@@ -7,7 +7,7 @@ use std::net::SocketAddr;
 use std::time::Duration;
 
 use farqp_base::Buffer;
-use farqp_tunnel::{ClassConfig, Config, DropReason, Event, StreamId, Tunnel};
+use farqp_tunnel::{ClassConfig, Config, DropReason, Event, Pairing, StreamId, Tunnel};
 use pair::{Datagram, ONE_WAY, Pair, address, config};
 
 const SECOND: Duration = Duration::from_secs(1);
@@ -211,12 +211,25 @@ fn a_restarted_server_calls_for_a_handshake_that_resets_the_streams() {
 }
 
 #[test]
+fn a_replaced_session_goes_at_once_with_a_removed_key() {
+    let mut pair = Pair::new(6, 1);
+    let pairings = vec![pair::pairing(1), Pairing { control_key: [8; 32], ..pair::pairing(1) }];
+    pair.ends[1].reconfigure(pair.now, Config { pairings, ..config(1, [0]) });
+    let old = captured(&mut pair, 1, |pair| _ = send_megabytes(pair, 1)).remove(0).bytes;
+    pair.shake_hands(1);
+    assert!(pair.ends[1].claims(&old));
+    pair.ends[1].reconfigure(pair.now, config(1, [0]));
+    assert!(!pair.ends[1].claims(&old));
+}
+
+#[test]
 fn control_packets_cross_without_a_session() {
     let mut pair = Pair::new(5, 1);
     pair.ends = [0, 1].map(|end| Tunnel::new(pair.now, config(end, [0]), 0));
-    let sent = captured(&mut pair, 1, |pair| pair.ends[0].send_control(b"hello"));
-    assert!(pair.events[1].contains(&Event::Control(Buffer::copy_from(b"hello"))));
-    let other = Tunnel::new(pair.now, Config { control_key: [8; 32], ..config(1, [0]) }, 0);
+    let sent = captured(&mut pair, 1, |pair| pair.ends[0].send_control(pair::pairing(0), b"hello"));
+    assert!(pair.events[1].contains(&Event::Control(pair::pairing(1), Buffer::copy_from(b"hello"))));
+    let pairings = vec![Pairing { control_key: [8; 32], ..pair::pairing(1) }];
+    let other = Tunnel::new(pair.now, Config { pairings, ..config(1, [0]) }, 0);
     let hello = &sent.iter().find(|datagram| datagram.bytes.len() == 22).unwrap().bytes;
     assert!(pair.ends[1].claims(hello) && !other.claims(hello) && !pair.ends[0].claims(hello));
 }

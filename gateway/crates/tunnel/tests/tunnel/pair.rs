@@ -5,7 +5,9 @@ use std::net::SocketAddr;
 use std::time::Duration;
 
 use farqp_base::Instant;
-use farqp_tunnel::{Arrival, Config, Event, Fec, PathConfig, Session, Side, Source, Transmit, Tunnel};
+use farqp_tunnel::{
+    Arrival, Config, Event, Fec, Pairing, PathConfig, Session, Side, Source, Transmit, Tunnel,
+};
 
 pub const ONE_WAY: Duration = Duration::from_millis(10);
 
@@ -13,10 +15,13 @@ pub fn address(end: usize, path: u8) -> SocketAddr {
     SocketAddr::from(([10, 9, path, end as u8 + 1], 4792))
 }
 
+pub fn pairing(end: usize) -> Pairing {
+    Pairing { side: [Side::Client, Side::Server][end], control_key: [9; 32] }
+}
+
 pub fn config(end: usize, paths: impl IntoIterator<Item = u8>) -> Config {
     Config {
-        side: [Side::Client, Side::Server][end],
-        control_key: [9; 32],
+        pairings: vec![pairing(end)],
         paths: paths
             .into_iter()
             .map(|path| PathConfig::new(address(end, path), Some(address(1 - end, path))))
@@ -71,8 +76,10 @@ impl Pair {
     }
 
     pub fn shake_hands(&mut self, lineage: u64) {
-        let session = Session { secret: std::array::from_fn(|_| self.rng.u8(..)), lineage };
-        self.ends.iter_mut().rev().for_each(|end| end.install_session(self.now, session.clone()));
+        let secret = std::array::from_fn(|_| self.rng.u8(..));
+        for end in [1, 0] {
+            self.ends[end].install_session(self.now, Session { side: pairing(end).side, secret, lineage });
+        }
     }
 
     pub fn deliver(&mut self, mut datagram: Datagram) {

@@ -107,6 +107,22 @@ fn a_near_restart_completes_nothing_falsely() {
 }
 
 #[test]
+fn a_drained_near_gateway_restarts_without_failing_a_qp() {
+    for (_, mut sim) in variants(Setup::new(wan().loss(0.01)).qp(patient(qp()))) {
+        mid_transfer(&mut sim, Op::Write);
+        sim.run_until(|sim| stats(sim, Site::A).flows_ahead == 1);
+        sim.reconfigure(Site::A, |tunnel| tunnel.rc.is_draining = true);
+        sim.run_until(|sim| stats(sim, Site::A).flows_ahead == 0);
+        assert!(!sim.run_at_most(ms(100), |sim| stats(sim, Site::A).flows_ahead > 0));
+        assert!(sim.completions(Qp::FIRST) < 24);
+        sim.kill_gateway_for(Site::A, secs(1));
+        sim.reconfigure(Site::A, |tunnel| tunnel.rc.is_draining = false);
+        sim.settle();
+        assert_eq!((sim.completions(Qp::FIRST), failures(&sim)), (24, vec![]));
+    }
+}
+
+#[test]
 fn a_vanished_responder_fails_the_qp() {
     for (mode, mut sim) in variants(Setup::new(wan()).qp(patient(qp()))) {
         sim.allow_failures();
