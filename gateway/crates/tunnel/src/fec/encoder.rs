@@ -78,11 +78,11 @@ impl Encoder {
         self.budget_bytes = (self.budget_bytes + earned).min((window_bytes / 2.0).max(MIN_BUDGET_BYTES));
     }
 
-    /// On a full path, only lone requests are.
-    pub fn should_protect(&self, backlog_bytes: usize, window_bytes: f64, is_full: bool) -> bool {
+    /// The most that a stream may have left to send and be protected. On a full path, a lone request.
+    pub fn protected_backlog(&self, window_bytes: f64, is_full: bool) -> Option<usize> {
         let tail = if is_full { MIN_BUDGET_BYTES * 1.25 } else { TAIL_WINDOWS * window_bytes };
-        let backlog = backlog_bytes as f64;
-        self.is_on() && backlog <= tail && self.budget_bytes > BACKLOG_SHARE * backlog
+        (self.is_on() && self.budget_bytes > 0.0)
+            .then(|| tail.min(self.budget_bytes / BACKLOG_SHARE) as usize)
     }
 
     /// Adds a datagram's frames, of at most `max_len` bytes, and returns the shard's header.

@@ -101,6 +101,10 @@ impl Path {
         !self.congestion.loss.is_clean(now)
     }
 
+    pub fn is_full(&self, now: Instant) -> bool {
+        self.idle_since.is_none() && now - self.busy_since > FULL_AFTER_RTTS * self.rtt()
+    }
+
     fn ping_at(&self) -> Instant {
         self.health.ping_at(self.idle_since.is_some_and(|since| self.is_lossy(since)))
     }
@@ -255,12 +259,13 @@ impl Path {
         if len == 0 {
             let taste = taste?;
             let pick = outbox.pick(tx.now, taste)?;
-            let is_full = tx.now - self.busy_since > FULL_AFTER_RTTS * self.rtt();
-            let is_protected =
-                self.encoder.should_protect(pick.backlog_bytes, self.congestion.window(), is_full);
+            let protected = self.encoder.protected_backlog(self.congestion.window(), self.is_full(tx.now));
+            let protected = protected.filter(|&most| pick.backlog_bytes <= most);
+            let is_protected = protected.is_some();
             let (header, body) = space.split_at_mut(if is_protected { Shard::HEADER_LEN } else { 0 });
             let (max_len, mut frames) = (body.len(), FrameWriter::new(body));
-            outbox.fill(pick, taste, &mut frames, tx.items);
+            // Parity is as long as what it covers, so bulk doesn't fill up a protected datagram.
+            outbox.fill(pick, taste, protected.unwrap_or(usize::MAX), &mut frames, tx.items);
             len = header.len() + frames.written().len();
             if is_protected {
                 let shard = self.encoder.add(tx.now, frames.written(), max_len, pick.backlog_bytes > max_len);

@@ -240,14 +240,24 @@ impl Outbox {
         Some(sent)
     }
 
-    /// Fills a datagram from the picked class.
-    pub fn fill(&mut self, pick: Pick, taste: Taste, out: &mut FrameWriter, items: &mut Vec<Item>) {
+    /// Fills a datagram from the picked class, until it meets a stream with more than `most_backlog` to send.
+    pub fn fill(
+        &mut self,
+        pick: Pick,
+        taste: Taste,
+        most_backlog: usize,
+        out: &mut FrameWriter,
+        items: &mut Vec<Item>,
+    ) {
         let (mut bytes, mut new_bytes) = (0, 0);
         while out.room() > 0
             && let Some((list, id)) = self.head(pick.class, taste)
         {
             let (class, stream) =
                 (&mut self.classes[pick.class], self.streams.get_mut(&id).expect("a head exists"));
+            if stream.unsent_bytes > most_backlog {
+                break;
+            }
             let unreleased = stream.unreleased();
             let Some(span) = (match list {
                 List::Resends => Self::write_again(stream, &mut class.resends, out),

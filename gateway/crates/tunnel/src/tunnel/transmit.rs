@@ -72,12 +72,13 @@ impl Tunnel {
         };
 
         self.paths.iter_mut().enumerate().find_map(|(index, path)| {
-            let (rtt, is_lossy) = (path.rtt(), path.is_lossy(now));
+            // On a full path a repeat would take the place of data.
+            let (rtt, repeats) = (path.rtt(), path.is_lossy(now) && !path.is_full(now));
             let is_best = ranking.first() == Some(&index) && path.liveness() != Liveness::Down;
             let signals = path.poll_signals(&mut tx, |frames, items| {
                 if let Some(&(from, _)) = due.iter().find(|(_, reply_path)| *reply_path == Some(index)) {
                     let from = &mut self.peer_paths[from];
-                    from.received.write_report(now, from.id, is_lossy.then(|| report_delay(rtt)), frames);
+                    from.received.write_report(now, from.id, repeats.then(|| report_delay(rtt)), frames);
                     if let Some(repaired) = from.decoder.report(from.id).filter(|_| from.repair_reports > 0) {
                         from.repair_reports -= 1;
                         frames.push(repaired);
