@@ -127,7 +127,7 @@ tests:
 
   - interval: 1m
     input_series:
-      - { series: 'farqp_worker_busy_seconds_total{instance="a"}', values: 0+30x19 600+59x30 }
+      - { series: 'farqp_worker_load{instance="a"}', values: 0.5x19 0.98x30 }
     alert_rule_test:
       - { alertname: FarqpWorkerSaturated, eval_time: 19m }
       - alertname: FarqpWorkerSaturated

@@ -73,7 +73,7 @@ groups:
           runbook: docs/troubleshooting.md#farqphighloss
 
       - alert: FarqpWorkerSaturated
-        expr: rate(farqp_worker_busy_seconds_total[5m]) > 0.9
+        expr: avg_over_time(farqp_worker_load[5m]) > 0.9
         for: 10m
         labels: { severity: warning }
         annotations:

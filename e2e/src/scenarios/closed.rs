@@ -179,12 +179,12 @@ fn nothing_leaves_in_the_clear(rig: &mut Rig) -> Result<()> {
 
     // As a network manager does with rules that it doesn't know.
     rig.site(0).run(
-        "for family in -4 -6; do for rule in $(seq 470 474); do ip $family rule del pref $rule; done; done",
+        "for family in -4 -6; do for rule in $(seq 470 475); do ip $family rule del pref $rule; done; done",
     )?;
     rig.let_traffic_knock()?;
     rig.wait_for_delivery()?;
     wait_for("the rules to be back", || {
-        Ok(rig.site(0).run("ip -4 rule; ip -6 rule")?.matches("474:").count() == 2)
+        Ok(rig.site(0).run("ip -4 rule; ip -6 rule")?.matches("475:").count() == 2)
     })?;
 
     let (near, [far, far6]) = (rig.place(0), rig.host_addresses(1));

@@ -124,7 +124,7 @@ fn doctor_reads_the_machine(name: &str) -> Result<()> {
     says(&[
         "$ ethtool -K lan0 rx-udp-gro-forwarding off",
         "$ ip link set dev wan0 up",
-        "is it running?",
+        "is it running",
         "exit 3",
     ])
 }

@@ -7,6 +7,7 @@ mod diagnosis;
 mod early_stop;
 pub mod faults;
 mod interop;
+mod lan_port;
 mod limits;
 mod lossy;
 mod networks;
@@ -15,6 +16,7 @@ mod storage;
 mod wan;
 
 use std::process::ExitCode;
+use std::sync::RwLock;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Instant;
 
@@ -28,6 +30,10 @@ use crate::rig::testbed::{Setup, Testbed};
 /// Scenarios mostly wait for round trips, so a few share two cores well.
 const AT_ONCE: usize = 4;
 
+/// These need the CPU to themselves: one runs a gateway under emulation, and the other rations it.
+const ALONE: [&str; 2] = ["networks::vlan", "limits::gateway_cpu"];
+
+static CPU: RwLock<()> = RwLock::new(());
 static CAPTURE: AtomicBool = AtomicBool::new(false);
 
 #[derive(clap::Args)]
@@ -47,17 +53,26 @@ pub fn run(Args { plain, pcap, mut arguments }: Args) -> ExitCode {
     arguments.test_threads.get_or_insert(AT_ONCE);
     let modes: &[Mode] = if plain { &[Mode::Plain] } else { &[Mode::Exact, Mode::Early] };
     let groups = [lossy::rows, wan::rows, applications::rows, storage::rows, networks::rows, faults::rows];
-    let trials = groups
+    let mut trials: Vec<_> = groups
         .iter()
         .flat_map(|rows| modes.iter().flat_map(|&mode| rows(mode)))
         .chain(interop::rows())
         .chain(
-            [api::rows, closed::rows, early_stop::rows, operations::rows, limits::rows, diagnosis::rows]
-                .iter()
-                .filter(|_| !plain)
-                .flat_map(|rows| rows()),
+            [
+                api::rows,
+                closed::rows,
+                early_stop::rows,
+                operations::rows,
+                lan_port::rows,
+                limits::rows,
+                diagnosis::rows,
+            ]
+            .iter()
+            .filter(|_| !plain)
+            .flat_map(|rows| rows()),
         )
         .collect();
+    trials.sort_by_key(|trial| runs_alone(trial.name()));
     let conclusion = libtest_mimic::run(&arguments, trials);
     if conclusion.num_passed == 0 && !arguments.list { ExitCode::FAILURE } else { conclusion.exit_code() }
 }
@@ -83,9 +98,14 @@ fn row(name: &str, setup: Setup, check: impl FnOnce(&mut Testbed) -> Result<()> 
     })
 }
 
+fn runs_alone(name: &str) -> bool {
+    ALONE.iter().any(|start| name.starts_with(start))
+}
+
 fn trial(name: &str, check: impl FnOnce() -> Result<()> + Send + 'static) -> Trial {
     let label = name.to_owned();
     Trial::test(name, move || {
+        let _turn = if runs_alone(&label) { (Some(CPU.write()), None) } else { (None, Some(CPU.read())) };
         let start = Instant::now();
         check().map_err(|error| {
             let causes: String = error.chain().map(|cause| format!("{cause}\n")).collect();

@@ -45,6 +45,7 @@ fn each_obstacle_gets_one_message(lab: &mut Lab) -> Result<()> {
     let before = routing()?;
 
     refused(node, &format!("setpriv --bounding-set -net_admin {run}"), "run as root, or with CAP_NET_ADMIN")?;
+    refused(node, &format!("setpriv --bounding-set -net_raw {run}"), "run as root, or with CAP_NET_RAW")?;
     refused(node, &format!("mount -t tmpfs none /dev/net; {run}"), "/dev/net/tun is missing")?;
     for (old, new, message) in [
         (

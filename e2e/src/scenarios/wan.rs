@@ -5,6 +5,7 @@ use farqp_sim::link::Link;
 use libtest_mimic::Trial;
 
 use super::row;
+use crate::node::wait_for;
 use crate::programs::verify::Verify;
 use crate::rig::filter::Filter;
 use crate::rig::gateway::Mode;
@@ -32,8 +33,7 @@ pub fn rows(mode: Mode) -> Vec<Trial> {
             let before = evidence(bed)?;
             bed.wan.impair(0, options)?;
             verify.intact()?;
-            ensure!(evidence(bed)? > before, "`{options}` touched no packet");
-            Ok(())
+            wait_for("a sign that netem did it", || Ok(evidence(bed)? > before))
         }));
     }
     for path in 0..2 {
@@ -46,7 +46,9 @@ pub fn rows(mode: Mode) -> Vec<Trial> {
 
 /// Netem reorders by letting some packets skip the delay.
 fn overtaking_pings(bed: &Testbed) -> Result<u64> {
-    let replies = bed.sites[0].node().run(&format!("ping -c 60 -l 60 {}", bed.sites[1].place.wan(0, 2)))?;
+    // Spread out, since a busy machine can delay a whole volley by more than they gain.
+    let replies =
+        bed.sites[0].node().run(&format!("ping -c 100 -i 0.01 {}", bed.sites[1].place.wan(0, 2)))?;
     let times = replies.split_whitespace().filter_map(|word| word.strip_prefix("time=")?.parse::<f64>().ok());
     Ok(times.filter(|&ms| ms < 0.9 * RTT_MS as f64).count() as u64)
 }

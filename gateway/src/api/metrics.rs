@@ -33,9 +33,12 @@ const OF_GATEWAY: &[Metric<GatewayStatus>] = &[
     ("draining", Gauge, "1 while getting ready for a restart.", |g| g.draining.into()),
     ("restarted_after_crash_in_early", Gauge, "1 if the last process died while allowed to complete early.",
         |g| g.restarted_after_crash_in_early.into()),
-    ("worker_busy_seconds", Counter, "Time that the worker was not waiting.", |g| g.worker.busy_secs),
+    ("worker_busy_seconds", Counter, "Time that the workers were not waiting.", |g| g.worker.busy_secs),
+    ("worker_load", Gauge, "The busy share of the busiest worker's last two seconds.", |g| g.worker_load),
     ("socket_drops", Counter, "Arrivals that found a WAN socket full.", |g| g.worker.wan_receive_drops as f64),
     ("wan_send_errors", Counter, "Batches that the kernel refused to send.", |g| g.worker.wan_send_errors as f64),
+    ("lan_receive_drops", Counter, "LAN packets that found a worker's queue full.",
+        |g| g.worker.lan_receive_drops as f64),
     ("lan_send_errors", Counter, "Packets that the LAN port refused.", |g| g.worker.lan_send_errors as f64),
 ];
 

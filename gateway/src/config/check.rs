@@ -13,7 +13,7 @@ use crate::keys::PublicKey;
 
 /// The worker looks at every tunnel in each turn.
 const MAX_TUNNELS: usize = 256;
-/// In a tunnel. Each costs two policy rules, which the kernel tries in order.
+/// In a tunnel. Each costs three policy rules, which the kernel tries in order.
 const MAX_REMOTE_PREFIXES: usize = 256;
 const MAX_RULES: usize = 256;
 /// Below this, one datagram takes longer than a path may stay silent.
@@ -21,6 +21,8 @@ const RATES: RangeInclusive<Rate> = Rate(100_000)..=Rate(10_000_000_000_000);
 const MEMORY: RangeInclusive<Size> = Size(16 << 20)..=Size(1 << 40);
 /// A host has 2^24 QP numbers.
 const FLOWS: RangeInclusive<u32> = 1..=1 << 24;
+/// Each has 17 MiB of ring for each IP version, and a UDP port for each local address.
+const WORKERS: RangeInclusive<u8> = 1..=64;
 const WEIGHTS: RangeInclusive<u32> = 1..=1000;
 const DSCPS: RangeInclusive<u8> = 0..=63;
 /// `IFNAMSIZ`, less the terminator.
@@ -66,6 +68,7 @@ pub fn by_itself(config: &Config) -> Checked {
         return Err(Field::top("lan").key("floating_address").problem(message));
     }
     check_api(config)?;
+    within(&Field::top("workers"), config.workers, WORKERS)?;
     at_most(&Field::top("tunnel"), &config.tunnels, MAX_TUNNELS)?;
     for (index, (field, tunnel)) in config.tunnels_with_fields().enumerate() {
         check_identity(&field, tunnel, &config.tunnels[..index])?;
@@ -172,6 +175,26 @@ fn check_prefixes(field: &Field, tunnel: &Tunnel, config: &Config, earlier: &[Tu
     Ok(())
 }
 
+fn check_worker_ports(field: &Field, path: &Path, config: &Config) -> Checked {
+    let more = config.workers() as u16 - 1;
+    for (key, address) in [("local", Some(path.local)), ("remote", path.remote)] {
+        if address.is_some_and(|address| address.0.port() > u16::MAX - more) {
+            let message = format!("the other workers need the next {more} ports; write a lower port");
+            return Err(field.key(key).problem(message));
+        }
+    }
+    let mut locals = config.tunnels.iter().flat_map(|tunnel| &tunnel.paths).map(|other| other.local.0);
+    let is_taken =
+        |other: &SocketAddr| config.addresses_of_workers(path.local.0).skip(1).any(|own| own == *other);
+    match locals.find(is_taken) {
+        Some(other) => Err(field.key("local").problem(format!(
+            "the other workers need the next {more} ports, and another path has {other}; write the same port in \
+             both, or ports further apart"
+        ))),
+        None => Ok(()),
+    }
+}
+
 fn check_paths(field: &Field, tunnel: &Tunnel, config: &Config) -> Checked {
     if tunnel.paths.iter().all(|path| path.backup) {
         let message =
@@ -183,6 +206,7 @@ fn check_paths(field: &Field, tunnel: &Tunnel, config: &Config) -> Checked {
         check_endpoint(&field.key("local"), path.local.0, config)?;
         check_local(&field.key("local"), path.local.0, config)?;
         check_remote(&field.key("remote"), path, config)?;
+        check_worker_ports(&field, path, config)?;
         if tunnel.paths[..index].iter().any(|other| (other.local, other.remote) == (path.local, path.remote))
         {
             return Err(

@@ -1,11 +1,24 @@
-//! Turns a tunnel's config into what the engine is told.
+//! Turns the config into what the engines are told.
+
+use std::net::SocketAddr;
 
 use farqp_engine::tunnel::{self, ClassConfig, PathConfig};
-use farqp_engine::{TunnelConfig, TunnelId, rc};
+use farqp_engine::{TunnelConfig, TunnelId, address_of_share, rc};
 
-use super::{Class, Completion, Fec, Path, Rule, Tunnel, networks};
+use super::{Class, Completion, Config, Fec, Path, Rule, Tunnel, networks};
 use crate::control::KeyPair;
 use crate::keys::PublicKey;
+
+impl Config {
+    pub fn workers(&self) -> usize {
+        self.workers.map_or(1, usize::from)
+    }
+
+    /// A path's address, and those on the next ports that the other workers use.
+    pub fn addresses_of_workers(&self, first: SocketAddr) -> impl Iterator<Item = SocketAddr> + use<> {
+        (0..self.workers()).map(move |index| address_of_share(first, index))
+    }
+}
 
 impl Tunnel {
     pub fn for_engine(&self, id: TunnelId, own: PublicKey) -> TunnelConfig {

@@ -32,6 +32,10 @@ pub struct Config {
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schema(value_type = Option<String>, nullable = false)]
     pub state_dir: Option<PathBuf>,
+    /// Threads that move packets: 1 unless written. Every peer must have as many.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schema(minimum = 1, maximum = 64, nullable = false)]
+    pub workers: Option<u8>,
     pub lan: Lan,
     #[serde(default)]
     pub api: Api,

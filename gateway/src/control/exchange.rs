@@ -17,6 +17,7 @@ pub struct Site {
     pub version: String,
     pub protocol: u32,
     pub lan_mtu: u32,
+    pub workers: usize,
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -36,7 +37,7 @@ impl Hello {
         Ok(serde_json::from_slice(&stream.read_to_end(MAX_HELLO_BYTES).await?)?)
     }
 
-    /// Both ends get the same answer, which is `None` if their protocols differ.
+    /// Both ends get the same answer, which is `None` if their protocols or numbers of workers differ.
     ///
     /// Equal lineages show that neither end has lost its state, so streams go on under the new keys.
     pub fn agree(&self, theirs: &Self, connection: &Connection) -> Option<Session> {
@@ -47,7 +48,8 @@ impl Hello {
         };
         let secret = export(connection, b"EXPORTER-farqp session");
         let side = if connection.side().is_client() { Side::Client } else { Side::Server };
-        (self.site.protocol == theirs.site.protocol).then_some(Session { side, secret, lineage })
+        let terms = |site: &Site| (site.protocol, site.workers);
+        (terms(&self.site) == terms(&theirs.site)).then_some(Session { side, secret, lineage })
     }
 }
 

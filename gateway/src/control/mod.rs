@@ -21,7 +21,7 @@ use tokio::task::JoinSet;
 use utoipa::ToSchema;
 
 use crate::keys::{self, PrivateKey, PublicKey};
-use crate::worker::Worker;
+use crate::worker::Workers;
 pub use exchange::{PROTOCOL_VERSION, Site};
 use shaker::{MAX_HANDSHAKES, Shaker};
 
@@ -69,7 +69,7 @@ impl PeerState {
 /// The control side of one tunnel. It stops when dropped.
 pub struct Peer {
     tunnel: TunnelId,
-    worker: Worker,
+    workers: Workers,
     site: watch::Receiver<Site>,
     state: watch::Sender<PeerState>,
     wanted: Arc<Notify>,
@@ -87,11 +87,11 @@ struct Line {
 
 impl Peer {
     /// Does nothing until it has keys.
-    pub fn new(tunnel: TunnelId, site: watch::Receiver<Site>, worker: Worker) -> Self {
+    pub fn new(tunnel: TunnelId, site: watch::Receiver<Site>, workers: Workers) -> Self {
         let state = PeerState { lineage: u64::from_be_bytes(keys::random()), ..PeerState::default() };
         Self {
             tunnel,
-            worker,
+            workers,
             site,
             state: watch::Sender::new(state),
             wanted: Arc::default(),
@@ -111,15 +111,19 @@ impl Peer {
     }
 
     fn open_line(&self, key: &PrivateKey, keys: KeyPair) -> anyhow::Result<Line> {
-        let (tunnel, pairing, worker) = (self.tunnel, keys.pairing(), self.worker.clone());
+        let (tunnel, pairing, workers) = (self.tunnel, keys.pairing(), self.workers.clone());
         let (arrivals, receiver) = mpsc::channel(QUEUED_PACKETS);
-        let socket =
-            socket::TunnelSocket { tunnel, pairing, worker: worker.clone(), arrivals: Mutex::new(receiver) };
+        let socket = socket::TunnelSocket {
+            tunnel,
+            pairing,
+            workers: workers.clone(),
+            arrivals: Mutex::new(receiver),
+        };
         let runtime = Arc::new(quinn::TokioRuntime);
         let mut endpoint =
             Endpoint::new_with_abstract_socket(Default::default(), None, Arc::new(socket), runtime)?;
 
-        let shaker = Shaker { tunnel, keys, worker, site: self.site.clone(), state: self.state.clone() };
+        let shaker = Shaker { tunnel, keys, workers, site: self.site.clone(), state: self.state.clone() };
         let mut task = JoinSet::new();
         match pairing.side {
             Side::Client => {

@@ -12,7 +12,7 @@ use tokio::time::timeout;
 
 use super::exchange::Hello;
 use super::{KeyPair, PeerState, Site, socket, tls};
-use crate::worker::{Command, Worker};
+use crate::worker::Workers;
 
 /// For TLS, and again for the greetings. It covers several losses on a 600 ms path.
 pub const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(5);
@@ -26,7 +26,7 @@ const NEWS_DELAY: Duration = Duration::from_secs(1);
 pub struct Shaker {
     pub tunnel: TunnelId,
     pub keys: KeyPair,
-    pub worker: Worker,
+    pub workers: Workers,
     pub site: watch::Receiver<Site>,
     /// Shared with the shaker for the peer's other key.
     pub state: watch::Sender<PeerState>,
@@ -105,7 +105,7 @@ impl Shaker {
                 },
                 Some(_) = closing.join_next() => {}
                 // An empty packet is a knock, which asks the client for a handshake.
-                () = self.has_news() => self.worker.offer(Command::SendControl(self.tunnel, self.keys.pairing(), Vec::new())),
+                () = self.has_news() => self.workers.send_control(self.tunnel, self.keys.pairing(), Vec::new()),
             }
         }
     }
@@ -127,9 +127,9 @@ impl Shaker {
         let session = ours.agree(&theirs, connection);
         self.state
             .send_modify(|state| (state.site, state.told) = (Some(theirs.site), Some(ours.site.clone())));
-        let session = session.context("the peer speaks another protocol version")?;
+        let session = session.context("the peer has another protocol version or number of workers")?;
         self.state.send_modify(|state| (state.keys, state.lineage) = (Some(self.keys), session.lineage));
-        Ok(self.worker.send(Command::InstallSession(self.tunnel, session)).await?)
+        Ok(self.workers.install_session(self.tunnel, &session).await?)
     }
 
     fn note(&self, outcome: anyhow::Result<()>) {

@@ -12,7 +12,7 @@ use quinn::udp::{RecvMeta, Transmit};
 use quinn::{AsyncUdpSocket, UdpPoller};
 use tokio::sync::mpsc;
 
-use crate::worker::{Command, Worker};
+use crate::worker::Workers;
 
 /// Stands for both ends. Real addresses are the tunnel's business, and may change under quinn.
 pub const ADDRESS: SocketAddr = SocketAddr::V4(SocketAddrV4::new(Ipv4Addr::LOCALHOST, 1));
@@ -21,7 +21,7 @@ pub const ADDRESS: SocketAddr = SocketAddr::V4(SocketAddrV4::new(Ipv4Addr::LOCAL
 pub struct TunnelSocket {
     pub tunnel: TunnelId,
     pub pairing: Pairing,
-    pub worker: Worker,
+    pub workers: Workers,
     pub arrivals: Mutex<mpsc::Receiver<Vec<u8>>>,
 }
 
@@ -31,7 +31,7 @@ impl AsyncUdpSocket for TunnelSocket {
     }
 
     fn try_send(&self, transmit: &Transmit) -> io::Result<()> {
-        self.worker.offer(Command::SendControl(self.tunnel, self.pairing, transmit.contents.to_vec()));
+        self.workers.send_control(self.tunnel, self.pairing, transmit.contents.to_vec());
         Ok(())
     }
 

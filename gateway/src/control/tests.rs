@@ -5,7 +5,7 @@ use std::time::Duration;
 use farqp_engine::tunnel::Session;
 
 use super::*;
-use crate::worker::Command;
+use crate::worker::{Command, Worker};
 
 const TUNNEL: TunnelId = TunnelId(0);
 
@@ -18,9 +18,9 @@ struct End {
 
 impl End {
     fn new(key: &PrivateKey, peer_key: PublicKey, protocol: u32) -> Self {
-        let (worker, commands) = Worker::without_thread().unwrap();
-        let site = Site { name: "a".into(), version: "9.9".into(), protocol, lan_mtu: 1500 };
-        let mut peer = Peer::new(TUNNEL, watch::channel(site).1, worker);
+        let (worker, commands) = Worker::new().unwrap();
+        let site = Site { name: "a".into(), version: "9.9".into(), protocol, lan_mtu: 1500, workers: 1 };
+        let mut peer = Peer::new(TUNNEL, watch::channel(site).1, worker.into());
         peer.set_keys(key, [peer_key].into_iter());
         Self { peer, commands, sessions: Vec::new() }
     }
@@ -43,7 +43,7 @@ impl End {
                 Command::InstallSession(_, Session { secret, lineage, .. }) => {
                     self.sessions.push((secret, lineage))
                 }
-                Command::Call(_) | Command::Stop => unreachable!(),
+                _ => unreachable!(),
             }
         }
         packets

@@ -226,7 +226,11 @@ fn no_probation() -> Refusal {
 
 /// A token would otherwise be a way to read or overwrite any file.
 fn check_fixed(old: &Config, new: &Config, message: &str) -> Result<(), Problem> {
-    let changes = [("state_dir", old.state_dir != new.state_dir), ("api", old.api != new.api)];
+    let changes = [
+        ("state_dir", old.state_dir != new.state_dir),
+        ("api", old.api != new.api),
+        ("workers", old.workers() != new.workers()),
+    ];
     changes
         .iter()
         .find(|(_, changed)| *changed)

@@ -7,7 +7,7 @@ use serde::Serialize;
 use utoipa::ToSchema;
 
 use super::Gateway;
-use crate::worker::Stopped;
+use crate::worker::{Stopped, merged};
 
 /// A load ends by itself unless it is asked for again, so a caller that dies leaves none behind.
 const LEASE: Duration = Duration::from_secs(2);
@@ -34,15 +34,10 @@ impl Gateway {
         else {
             return Ok(None);
         };
-        let reading = self.0.worker.call(move |data_path, now| LoadReading {
-            clock_secs: now.as_nanos() as f64 / 1e9,
-            paths: data_path.engine.set_test_load(
-                now,
-                id,
-                &paths,
-                TestLoad { until: now + LEASE, source_ports },
-            ),
+        let readings = self.0.workers.call(move |data_path, now| {
+            data_path.engine.set_test_load(now, id, &paths, TestLoad { until: now + LEASE, source_ports })
         });
-        reading.await.map(Some)
+        let paths = merged(readings.await?);
+        Ok(Some(LoadReading { clock_secs: running.started.elapsed().as_secs_f64(), paths }))
     }
 }

@@ -5,15 +5,15 @@ use std::net::SocketAddr;
 use std::sync::Once;
 
 use anyhow::{Context, anyhow};
-use farqp_io::{LanPort, LanView, Routing, SOCKET_BUFFER_BYTES, TUN_NAME, WanSocket};
+use farqp_io::{LanPort, LanView, RoceSender, Routing, SOCKET_BUFFER_BYTES, TUN_NAME, WanSocket};
 
 use crate::config::{Config, Field, Problem, with_fields};
 
 pub async fn claim_machine() -> anyhow::Result<(LanPort, Routing)> {
     let port = LanPort::tun().map_err(|error| match error.kind() {
         ErrorKind::PermissionDenied => anyhow!(
-            "not allowed to create the device {TUN_NAME}; run as root, or with CAP_NET_ADMIN and access to \
-             /dev/net/tun (`farqp demo` needs neither)"
+            "not allowed to create the device {TUN_NAME}; run as root, or with CAP_NET_ADMIN, CAP_NET_RAW and access to \
+             /dev/net/tun (`farqp demo` needs none)"
         ),
         ErrorKind::NotFound => anyhow!(
             "/dev/net/tun is missing; run `modprobe tun`, or give a container `--device /dev/net/tun`"
@@ -23,6 +23,7 @@ pub async fn claim_machine() -> anyhow::Result<(LanPort, Routing)> {
         ),
         _ => anyhow!("can't create the device {TUN_NAME}: {error}"),
     })?;
+    RoceSender::open(0).context("not allowed to open packet sockets; run as root, or with CAP_NET_RAW")?;
     let routing = Routing::connect().context("can't open a netlink socket")?;
     Ok((port, routing))
 }
@@ -63,12 +64,13 @@ pub fn bind_paths(config: &Config, bound: &[SocketAddr]) -> Result<Vec<(SocketAd
     let mut added: Vec<(SocketAddr, WanSocket)> = Vec::new();
     for (field, tunnel) in config.tunnels_with_fields() {
         for (field, path) in with_fields(&field, "path", &tunnel.paths) {
-            let local = path.local.0;
-            if !bound.contains(&local) && added.iter().all(|(known, _)| *known != local) {
-                let explain = |error| field.key("local").problem(explain_bind("UDP", local, &error));
-                let socket = WanSocket::bind(local).map_err(explain)?;
-                warn_of_small_buffers(&socket);
-                added.push((local, socket));
+            for local in config.addresses_of_workers(path.local.0) {
+                if !bound.contains(&local) && added.iter().all(|(known, _)| *known != local) {
+                    let explain = |error| field.key("local").problem(explain_bind("UDP", local, &error));
+                    let socket = WanSocket::bind(local).map_err(explain)?;
+                    warn_of_small_buffers(&socket);
+                    added.push((local, socket));
+                }
             }
         }
     }

@@ -1,4 +1,4 @@
-//! One running gateway: its worker, its peers and its routes, kept in step with its config.
+//! One running gateway: its workers, its peers and its routes, kept in step with its config.
 
 mod change;
 mod duties;
@@ -20,7 +20,7 @@ use crate::config::ConfigFile;
 use crate::control::PROTOCOL_VERSION;
 use crate::hosts::Hosts;
 use crate::telemetry::{Event, FlowStatus, Journal, Point, Severity, Status};
-use crate::worker::{Command, Stopped, Worker};
+use crate::worker::{Stopped, Workers};
 pub use change::{Change, ChangeReport, Refusal};
 pub use load::LoadReading;
 pub use machine::{check_remote_prefixes, claim_machine, explain_bind};
@@ -40,7 +40,7 @@ pub enum LanAccess {
 }
 
 impl LanAccess {
-    /// Needs `CAP_NET_ADMIN`, and fails if another gateway runs in this network namespace.
+    /// Needs `CAP_NET_ADMIN` and `CAP_NET_RAW`, and fails if another gateway runs in this network namespace.
     pub async fn kernel() -> anyhow::Result<Self> {
         claim_machine().await.map(|(port, routing)| Self::Kernel(port, routing))
     }
@@ -55,7 +55,7 @@ struct Shared {
     running: Mutex<Running>,
     /// As it was at the start. `[api]` and the file paths never change.
     first_config: ConfigFile,
-    worker: Worker,
+    workers: Workers,
     journal: Arc<Journal>,
     hosts: Arc<Hosts>,
     /// And when it was read.
@@ -66,7 +66,7 @@ struct Shared {
 /// Without a stop, as when the runtime goes away, the gateway ends the way it would in a crash.
 impl Drop for Shared {
     fn drop(&mut self) {
-        self.worker.offer(Command::Stop);
+        self.workers.abandon();
     }
 }
 
@@ -88,14 +88,15 @@ impl Gateway {
             LanAccess::Port(port) => (port, None),
         };
         let route_changes = routing.is_some().then(RoutingChanges::subscribe).transpose()?;
-        let (worker, events) = Worker::spawn(port)?;
-        let mut running = Running::start(file.clone(), key, routing, worker.clone(), protocol).await?;
+        let (workers, events) = Workers::spawn(&port, file.config.workers())?;
+        drop(port);
+        let mut running = Running::start(file.clone(), key, routing, workers.clone(), protocol).await?;
 
         let status = watch::Sender::new((running.sample().await?, Instant::now()));
         let (journal, hosts) = (running.journal.clone(), running.hosts.clone());
         let (running, duties) = (Mutex::new(running), Mutex::default());
         let gateway =
-            Self(Arc::new(Shared { running, first_config: file, worker, journal, hosts, status, duties }));
+            Self(Arc::new(Shared { running, first_config: file, workers, journal, hosts, status, duties }));
         *gateway.0.duties.lock().await = duties::start(&gateway, events, route_changes);
         Ok(gateway)
     }
@@ -134,7 +135,7 @@ impl Gateway {
 
     /// Returns only if the data path ends, which before a stop means that it failed.
     pub async fn ended(&self) {
-        self.0.worker.stopped().await;
+        self.0.workers.ended().await;
     }
 
     /// Traffic goes on while draining, but is acknowledged only as its responders confirm it.
@@ -163,9 +164,8 @@ impl Gateway {
             tokio::time::sleep(DRAIN_POLL).await;
         }
         self.0.running.lock().await.finish().await?;
-        self.0.worker.send(Command::Stop).await?;
-        self.ended().await;
         self.0.duties.lock().await.shutdown().await;
+        self.0.workers.stop().await?;
         self.journal().record(Event::new(Severity::Info, "stopped", "stopped"));
         Ok(())
     }

@@ -9,17 +9,19 @@ use farqp_engine::{Event as EngineEvent, TunnelId, rc};
 use super::running::{Running, VERSION};
 use crate::config::Prefix;
 use crate::telemetry::{Event, FlowStatus, GatewayStatus, LanStatus, Point, Severity, Status, unix_time_ms};
-use crate::worker::Stopped;
+use crate::worker::{Stopped, merged};
 
 const FLOW_CACHE_AGE: Duration = Duration::from_secs(1);
 
 impl Running {
     pub async fn sample(&mut self) -> Result<Arc<Status>, Stopped> {
-        let look = self
-            .worker
-            .call(|data_path, now| (data_path.engine.snapshot(now), data_path.stats(), Instant::now()));
-        let (snapshot, worker, now) = look.await?;
-        let (span, &busy_before) = self.load_meter.read(now, &worker.busy_secs);
+        let looks = self.workers.call(|data_path, now| (data_path.engine.snapshot(now), data_path.stats()));
+        let ((snapshots, stats), now): ((Vec<_>, Vec<_>), _) =
+            (looks.await?.into_iter().unzip(), Instant::now());
+        let busy: Vec<_> = stats.iter().map(|worker| worker.busy_secs).collect();
+        let (span, busy_before) = self.load_meter.read(now, &busy);
+        let busiest = busy.iter().zip(busy_before).map(|(secs, before)| secs - before).fold(0.0, f64::max);
+        let snapshot = merged(snapshots);
         let gateway = GatewayStatus {
             name: self.file.config.name.to_string(),
             version: VERSION,
@@ -39,13 +41,9 @@ impl Running {
                 prefixes: self.lan_prefixes().into_iter().map(Prefix).collect(),
                 addresses: self.lan_addresses(),
             },
-            worker_load: if span.is_zero() {
-                0.0
-            } else {
-                (worker.busy_secs - busy_before) / span.as_secs_f64()
-            }
-            .clamp(0.0, 1.0),
-            worker,
+            workers: stats.len(),
+            worker_load: if span.is_zero() { 0.0 } else { (busiest / span.as_secs_f64()).min(1.0) },
+            worker: merged(stats),
             drops: snapshot.drops,
         };
         self.hosts.record_silences();
@@ -82,14 +80,14 @@ impl Running {
         if let Some((_, flows)) = self.flow_cache.as_ref().filter(|(at, _)| at.elapsed() < FLOW_CACHE_AGE) {
             return Ok(flows.clone());
         }
-        let snapshots: Vec<_> =
-            self.worker.call(|data_path, now| data_path.engine.flows(now).collect()).await?;
+        let snapshots: Vec<Vec<_>> =
+            self.workers.call(|data_path, now| data_path.engine.flows(now).collect()).await?;
         let status = self.sample().await?;
         let describe = |(id, flow)| {
             let index = self.tunnels.iter().position(|tunnel| tunnel.id == id)?;
             Some(FlowStatus::new(flow, &status.gateway, &status.tunnels[index], &self.tunnels[index].config))
         };
-        let flows: Arc<[_]> = snapshots.into_iter().filter_map(describe).collect();
+        let flows: Arc<[_]> = snapshots.into_iter().flatten().filter_map(describe).collect();
         self.flow_cache = Some((Instant::now(), flows.clone()));
         Ok(flows)
     }

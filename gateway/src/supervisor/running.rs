@@ -17,7 +17,7 @@ use crate::control::{Peer, Site};
 use crate::hosts::Hosts;
 use crate::keys::PrivateKey;
 use crate::telemetry::{Event, FlowStatus, Journal, Meter, Monitor, RATE_WINDOW, Severity};
-use crate::worker::{Stopped, Worker};
+use crate::worker::{DirectLan, Stopped, Workers};
 
 pub const VERSION: &str = env!("CARGO_PKG_VERSION");
 
@@ -30,7 +30,7 @@ pub struct Running {
     pub journal: Arc<Journal>,
     pub hosts: Arc<Hosts>,
     pub key: PrivateKey,
-    pub worker: Worker,
+    pub workers: Workers,
     /// In the config's order.
     pub tunnels: Vec<RunningTunnel>,
     pub lan: LanView,
@@ -39,10 +39,11 @@ pub struct Running {
     /// Another gateway has the floating address. The tunnels then have no paths, and hold nothing.
     pub standby: bool,
     pub started: Instant,
-    pub load_meter: Meter<f64>,
+    pub load_meter: Meter<Vec<f64>>,
     pub flow_cache: Option<(Instant, Arc<[FlowStatus]>)>,
     /// `None` when the LAN is not the kernel's.
     routing: Option<Routing>,
+    direct: DirectLan,
     /// The local addresses that the worker has sockets for.
     bound: Vec<SocketAddr>,
     follows_clean_stop: bool,
@@ -69,7 +70,7 @@ impl Running {
         file: ConfigFile,
         key: PrivateKey,
         routing: Option<Routing>,
-        worker: Worker,
+        workers: Workers,
         protocol: u32,
     ) -> anyhow::Result<Self> {
         let locate = |problem| file.locate(&problem);
@@ -84,7 +85,13 @@ impl Running {
         journal.record(Event::new(Severity::Info, "started", message));
         risk.report_crash(&journal);
 
-        let site = Site { name: String::new(), version: VERSION.into(), protocol, lan_mtu: 0 };
+        let site = Site {
+            name: String::new(),
+            version: VERSION.into(),
+            protocol,
+            lan_mtu: 0,
+            workers: file.config.workers(),
+        };
         let mut running = Self {
             file: file.clone(),
             probation: None,
@@ -92,7 +99,7 @@ impl Running {
             hosts: Arc::new(Hosts::open(&file.state_dir(), journal.clone())),
             journal,
             key,
-            worker,
+            workers,
             tunnels: Vec::new(),
             lan: LanView::default(),
             draining: false,
@@ -102,6 +109,7 @@ impl Running {
             load_meter: Meter::new(RATE_WINDOW),
             flow_cache: None,
             routing,
+            direct: DirectLan::default(),
             bound: Vec::new(),
             follows_clean_stop,
             site: watch::Sender::new(site),
@@ -138,6 +146,11 @@ impl Running {
         lan: LanView,
         mut sockets: NewSockets,
     ) -> anyhow::Result<()> {
+        if let Some(routing) = &self.routing {
+            let opened =
+                self.direct.follow(&self.workers, routing, lan.index, &file.config.remote_prefixes()).await;
+            opened.context("can't open packet sockets on the LAN interface")?;
+        }
         let standby = machine::is_standby(&file.config, &lan);
         if standby {
             sockets.clear();
@@ -192,7 +205,7 @@ impl Running {
     fn new_tunnel(&mut self, config: &config::Tunnel) -> RunningTunnel {
         let id = TunnelId(self.next_id);
         self.next_id += 1;
-        let peer = Peer::new(id, self.site.subscribe(), self.worker.clone());
+        let peer = Peer::new(id, self.site.subscribe(), self.workers.clone());
         RunningTunnel { id, config: config.clone(), peer, monitor: Monitor::new(Instant::now()) }
     }
 
@@ -225,14 +238,8 @@ impl Running {
                 self.follows_clean_stop && self.file.config.lan.floating_address.is_none();
             tunnel.tunnel.paths.retain(|_| !self.standby);
         }
-        self.bound =
-            config.tunnels.iter().flat_map(|tunnel| &tunnel.tunnel.paths).map(|path| path.local).collect();
-        let last_look = self.worker.call(|data_path, now| {
-            let snapshot = data_path.engine.snapshot(now);
-            data_path.configure(now, config, sockets);
-            snapshot
-        });
-        for snapshot in last_look.await?.tunnels {
+        self.bound = config.locals().flat_map(|local| self.file.config.addresses_of_workers(local)).collect();
+        for snapshot in self.workers.configure(&config, sockets).await?.tunnels {
             if let Some(tunnel) = ended.iter().find(|tunnel| tunnel.id == snapshot.id) {
                 risk::report_loss(
                     &self.journal,

@@ -86,6 +86,13 @@ fn why_down(Evidence { gateway, config, now, earlier, peer, .. }: &Evidence) -> 
         );
         return finding(Severity::Error, "wrong_version", message);
     }
+    if let Some(site) = peer.site.as_ref().filter(|site| site.workers != gateway.workers) {
+        let message = format!(
+            "the peer has `workers = {}`, and this site {}; write the same at both, and restart",
+            site.workers, gateway.workers
+        );
+        return finding(Severity::Error, "wrong_workers", message);
+    }
     if now.foreign_handshakes > earlier.foreign_handshakes {
         let message = format!(
             "the peer calls, but with the wrong key: `peer_key` here must be what `farqp check` prints there, \

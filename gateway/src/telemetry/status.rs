@@ -52,7 +52,8 @@ pub struct GatewayStatus {
     /// Until an unconfirmed change of the config is undone.
     pub probation_secs_left: Option<f64>,
     pub lan: LanStatus,
-    /// The share of the last two seconds in which the worker was busy.
+    pub workers: usize,
+    /// The share of the last two seconds in which the busiest worker was busy.
     pub worker_load: f64,
     pub worker: WorkerStats,
     /// Packets that reached no tunnel, or that a peer may not send, by reason.

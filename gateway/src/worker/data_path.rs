@@ -3,79 +3,104 @@
 use std::io;
 use std::net::SocketAddr;
 use std::os::fd::AsFd;
-use std::time::Duration;
 
 use farqp_base::Instant;
 use farqp_engine::tunnel::{Arrival, Transmit};
-use farqp_engine::{Engine, EngineConfig, Event, TunnelId};
-use farqp_io::{LanPort, Poller, ReceiveBatch, Waker, WanSocket};
+use farqp_engine::{Engine, EngineConfig, Event, Merge, TunnelId};
+use farqp_io::{Poller, ReceiveBatch, WanSocket, worker_of};
+use farqp_wire::IpPacket;
 use serde::Serialize;
 use tokio::sync::mpsc::{self, error::TryRecvError};
 
-use super::Command;
+use super::lan::Lan;
 use super::sockets::Sockets;
+use super::{Command, Workers};
 use crate::keys;
 
-/// Packets read from the LAN in one turn: 256 KiB at RoCE MTU 4096, which is sealed while still in cache.
-const LAN_READS_PER_TURN: usize = 64;
 /// More than one receive batch unpacks to, so that a turn normally leaves nothing behind.
 const LAN_WRITES_PER_TURN: usize = 256;
 /// GSO batches sent in one turn, before arrivals are looked at again.
 const WAN_SENDS_PER_TURN: usize = 16;
 const MAX_IP_PACKET_BYTES: usize = 1 << 16;
 
-/// Totals since the start.
+/// Totals since the start, of all workers.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, utoipa::ToSchema)]
 pub struct WorkerStats {
-    /// Time not spent waiting for something to do.
+    /// Time spent running, or waiting for a CPU to run on.
     pub busy_secs: f64,
     /// Arrivals that found a WAN socket's buffer full. The peer sees them as loss.
     pub wan_receive_drops: u64,
     /// Batches that the kernel refused, for want of a route or of buffer space.
     pub wan_send_errors: u64,
+    /// Packets that found a worker's queue full. Their hosts send them again.
+    pub lan_receive_drops: u64,
     pub lan_send_errors: u64,
+    /// Packets that one worker read for another, which RoCE normally isn't.
+    pub handed_over_packets: u64,
+}
+
+impl Merge for WorkerStats {
+    fn merge(self, other: Self) -> Self {
+        Self {
+            busy_secs: self.busy_secs + other.busy_secs,
+            wan_receive_drops: self.wan_receive_drops + other.wan_receive_drops,
+            wan_send_errors: self.wan_send_errors + other.wan_send_errors,
+            lan_receive_drops: self.lan_receive_drops + other.lan_receive_drops,
+            lan_send_errors: self.lan_send_errors + other.lan_send_errors,
+            handed_over_packets: self.handed_over_packets + other.handed_over_packets,
+        }
+    }
 }
 
 pub struct DataPath {
     pub engine: Engine,
-    lan: LanPort,
+    pub(super) lan: Lan,
+    index: usize,
+    workers: Workers,
     sockets: Sockets,
     started: std::time::Instant,
-    waited: Duration,
     stats: WorkerStats,
 }
 
 impl DataPath {
-    pub(super) fn new(lan: LanPort) -> Self {
+    pub(super) fn new(index: usize, workers: Workers, lan: Lan) -> Self {
         Self {
             engine: Engine::new(u64::from_be_bytes(keys::random())),
             lan,
+            index,
+            workers,
             sockets: Sockets::default(),
             started: std::time::Instant::now(),
-            waited: Duration::ZERO,
             stats: WorkerStats::default(),
         }
     }
 
-    /// `added` holds a socket for each local address that the last config lacked.
-    pub fn configure(&mut self, now: Instant, config: EngineConfig, added: Vec<(SocketAddr, WanSocket)>) {
-        let paths = config.tunnels.iter().flat_map(|tunnel| &tunnel.tunnel.paths);
-        self.sockets.configure(&paths.map(|path| path.local).collect::<Vec<_>>(), added);
+    pub(super) fn configure(
+        &mut self,
+        now: Instant,
+        config: EngineConfig,
+        added: Vec<(SocketAddr, WanSocket)>,
+    ) {
+        self.sockets.configure(&config.locals().collect::<Vec<_>>(), added);
         self.engine.configure(now, config);
     }
 
-    pub fn stats(&self) -> WorkerStats {
-        let busy_secs = self.started.elapsed().saturating_sub(self.waited).as_secs_f64();
-        WorkerStats { busy_secs, wan_receive_drops: self.sockets.receive_drops(), ..self.stats }
+    pub fn stats(&mut self) -> WorkerStats {
+        WorkerStats {
+            busy_secs: farqp_io::busy_time().unwrap_or_default().as_secs_f64(),
+            wan_receive_drops: self.sockets.receive_drops(),
+            lan_receive_drops: self.stats.lan_receive_drops + self.lan.receive_drops(),
+            lan_send_errors: self.lan.send_errors,
+            ..self.stats
+        }
     }
 
     pub(super) fn run(
         mut self,
-        waker: Waker,
         mut commands: mpsc::Receiver<Command>,
         events: mpsc::Sender<(TunnelId, Event)>,
     ) -> io::Result<()> {
-        let mut poller = Poller::new(waker)?;
+        let mut poller = Poller::new(self.workers.0[self.index].waker.clone())?;
         let mut batch = ReceiveBatch::default();
         let mut buffer = vec![0; MAX_IP_PACKET_BYTES.max(Transmit::MAX_LEN)];
         let mut more_to_send = false;
@@ -83,17 +108,12 @@ impl DataPath {
             let before = self.now();
             let deadline = if more_to_send { Some(before) } else { self.engine.poll_timeout() };
             let sockets = self.sockets.lanes().iter().map(|lane| lane.socket.as_fd());
-            let woken = poller.wait(sockets.chain([self.lan.as_fd()]), deadline.map(|at| at - before))?;
-            let now = self.now();
-            if deadline.is_none_or(|at| at > before) {
-                self.waited += now - before;
-            }
+            let woken = poller.wait(sockets.chain(self.lan.sources()), deadline.map(|at| at - before))?;
 
             // Arrivals come before timers: after a stall, the answer that is overdue may be among them.
-            self.read_wan(now, &poller, &mut batch)?;
-            if poller.is_ready(self.sockets.lanes().len()) {
-                self.read_lan(now, &mut buffer)?;
-            }
+            self.read_wan(&poller, &mut batch)?;
+            let now = self.now();
+            self.read_lan(now, &poller, &mut buffer)?;
             if woken && !self.obey(now, &mut commands) {
                 // The ports close before `commands` does, which is what tells others that we have ended.
                 drop(self);
@@ -107,7 +127,10 @@ impl DataPath {
             while let Ok(slot) = events.try_reserve()
                 && let Some(event) = self.engine.poll_event()
             {
-                slot.send(event);
+                // The first worker speaks for all, or the journal would say each thing several times.
+                if self.index == 0 || !matches!(event.1, Event::Reset | Event::Path { .. }) {
+                    slot.send(event);
+                }
             }
         }
     }
@@ -116,10 +139,12 @@ impl DataPath {
         Instant::ZERO + self.started.elapsed()
     }
 
-    fn read_wan(&mut self, now: Instant, poller: &Poller, batch: &mut ReceiveBatch) -> io::Result<()> {
+    fn read_wan(&mut self, poller: &Poller, batch: &mut ReceiveBatch) -> io::Result<()> {
         for (_, lane) in self.sockets.lanes().iter().enumerate().filter(|(index, _)| poller.is_ready(*index))
         {
             lane.socket.receive(batch)?;
+            // An earlier time would make round trips look shorter than they can be.
+            let now = self.now();
             for datagram in batch.datagrams() {
                 let arrival =
                     Arrival { source: lane.source, remote: datagram.remote, congested: datagram.congested };
@@ -129,12 +154,22 @@ impl DataPath {
         Ok(())
     }
 
-    fn read_lan(&mut self, now: Instant, buffer: &mut [u8]) -> io::Result<()> {
-        for _ in 0..LAN_READS_PER_TURN {
-            let Some(packet) = self.lan.receive(buffer)? else { break };
-            self.engine.handle_lan(now, packet);
-        }
-        Ok(())
+    fn read_lan(&mut self, now: Instant, poller: &Poller, buffer: &mut [u8]) -> io::Result<()> {
+        let (workers, first_source) = (&self.workers.0, self.sockets.lanes().len());
+        let owner = |ip: IpPacket| worker_of([ip.source(), ip.destination()], workers.len());
+        // The kernel sorts RoCE by worker. What it routes, the first worker sorts.
+        let handle = |packet: &[u8]| match IpPacket::parse(packet).filter(|_| workers.len() > 1).map(owner) {
+            Some(other) if other != self.index => {
+                let is_taken = workers[other].offer(Command::FromLan(packet.to_vec()));
+                *if is_taken {
+                    &mut self.stats.handed_over_packets
+                } else {
+                    &mut self.stats.lan_receive_drops
+                } += 1;
+            }
+            _ => self.engine.handle_lan(now, packet),
+        };
+        self.lan.receive(|source| poller.is_ready(first_source + source), buffer, handle)
     }
 
     /// Returns whether to go on.
@@ -147,6 +182,7 @@ impl DataPath {
                 Ok(Command::InstallSession(tunnel, session)) => {
                     self.engine.install_session(now, tunnel, session)
                 }
+                Ok(Command::FromLan(packet)) => self.engine.handle_lan(now, &packet),
                 Ok(Command::Call(work)) => work(self, now),
                 Ok(Command::Stop) | Err(TryRecvError::Disconnected) => return false,
                 Err(TryRecvError::Empty) => return true,
@@ -157,11 +193,10 @@ impl DataPath {
     /// Returns whether there may be more.
     fn write_lan(&mut self) -> bool {
         let now = self.now();
-        for _ in 0..LAN_WRITES_PER_TURN {
-            let Some(packet) = self.engine.poll_lan(now) else { return false };
-            self.stats.lan_send_errors += u64::from(self.lan.send(&packet).is_err());
-        }
-        true
+        let packets = std::iter::from_fn(|| self.engine.poll_lan(now)).take(LAN_WRITES_PER_TURN);
+        let count = packets.map(|packet| self.lan.send(now, packet)).count();
+        self.lan.flush();
+        count == LAN_WRITES_PER_TURN
     }
 
     /// Returns whether there may be more.

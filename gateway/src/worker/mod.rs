@@ -1,88 +1,119 @@
-//! The thread that moves packets, as the rest of the gateway sees it.
+//! The threads that move packets, as one data path to the rest of the gateway.
+//!
+//! Each worker has an engine, UDP ports and keys of its own, and talks to the peer's worker of the same
+//! number. The two hosts' addresses say which worker a packet belongs to.
 
 mod data_path;
+mod direct;
+mod handle;
+mod lan;
+mod next_hops;
 mod sockets;
 
 use std::io;
+use std::net::SocketAddr;
+use std::sync::Arc;
 
 use farqp_base::Instant;
 use farqp_engine::tunnel::{Pairing, Session};
-use farqp_engine::{Event, TunnelId};
-use farqp_io::{LanPort, Waker};
-use tokio::sync::{mpsc, oneshot};
+use farqp_engine::{EngineConfig, Event, Merge, Snapshot, TunnelId};
+use farqp_io::{LanPort, WanSocket};
+use futures_util::future::{join_all, select_all, try_join_all};
+use tokio::sync::mpsc;
 
 pub use data_path::{DataPath, WorkerStats};
+pub use direct::DirectLan;
+pub use handle::{Command, Stopped, Worker};
+use lan::Lan;
 
-/// At the limit a caller waits, and a control packet is dropped.
-const QUEUED_COMMANDS: usize = 1024;
-/// At the limit, events wait in the engine.
+/// At the limit, events wait in the engines.
 const QUEUED_EVENTS: usize = 4096;
 
-type Call = Box<dyn FnOnce(&mut DataPath, Instant) + Send>;
-
-pub enum Command {
-    SendControl(TunnelId, Pairing, Vec<u8>),
-    InstallSession(TunnelId, Session),
-    Call(Call),
-    Stop,
-}
-
-#[derive(Debug, thiserror::Error)]
-#[error("the data path has stopped")]
-pub struct Stopped;
-
 #[derive(Clone, Debug)]
-pub struct Worker {
-    commands: mpsc::Sender<Command>,
-    waker: Waker,
+pub struct Workers(Arc<[Worker]>);
+
+impl From<Worker> for Workers {
+    fn from(worker: Worker) -> Self {
+        Self([worker].into())
+    }
 }
 
-impl Worker {
-    /// Starts the thread. The channel of its events closes when it ends.
-    pub fn spawn(lan: LanPort) -> io::Result<(Self, mpsc::Receiver<(TunnelId, Event)>)> {
-        let (worker, commands) = Self::without_thread()?;
-        let (events, receiver) = mpsc::channel(QUEUED_EVENTS);
-        let waker = worker.waker.clone();
-        std::thread::Builder::new().name("farqp-worker".into()).spawn(move || {
-            if let Err(error) = DataPath::new(lan).run(waker, commands, events) {
-                tracing::error!("the data path failed: {error}");
-            }
-        })?;
-        Ok((worker, receiver))
+impl Workers {
+    /// Starts the threads. The channel of their events closes when they have all ended.
+    pub fn spawn(port: &LanPort, count: usize) -> io::Result<(Self, mpsc::Receiver<(TunnelId, Event)>)> {
+        let (workers, inboxes): (Vec<_>, Vec<_>) =
+            (0..count).map(|_| Worker::new()).collect::<Result<_, _>>()?;
+        let (workers, (events, receiver)) = (Self(workers.into()), mpsc::channel(QUEUED_EVENTS));
+        for (index, commands) in inboxes.into_iter().enumerate() {
+            let (port, workers, events) = (port.try_clone()?, workers.clone(), events.clone());
+            std::thread::Builder::new().name(format!("farqp-worker-{index}")).spawn(move || {
+                let data_path = DataPath::new(index, workers, Lan::new(port, index == 0));
+                if let Err(error) = data_path.run(commands, events) {
+                    tracing::error!("the data path failed: {error}");
+                }
+            })?;
+        }
+        Ok((workers, receiver))
     }
 
-    /// A handle whose commands go to the caller.
-    pub fn without_thread() -> io::Result<(Self, mpsc::Receiver<Command>)> {
-        let (commands, receiver) = mpsc::channel(QUEUED_COMMANDS);
-        Ok((Self { commands, waker: Waker::new()? }, receiver))
+    /// The first worker carries all handshakes. The packet is dropped if its queue is full.
+    pub fn send_control(&self, tunnel: TunnelId, pairing: Pairing, packet: Vec<u8>) {
+        self.0[0].offer(Command::SendControl(tunnel, pairing, packet));
     }
 
-    /// Commands are carried out in the order sent, between two batches of packets.
-    pub async fn send(&self, command: Command) -> Result<(), Stopped> {
-        self.commands.send(command).await.map_err(|_| Stopped)?;
-        self.waker.wake();
+    pub async fn install_session(&self, tunnel: TunnelId, session: &Session) -> Result<(), Stopped> {
+        for (index, worker) in self.0.iter().enumerate() {
+            worker.send(Command::InstallSession(tunnel, session.share(index))).await?;
+        }
         Ok(())
     }
 
-    /// Drops the command if the queue is full.
-    pub fn offer(&self, command: Command) {
-        if self.commands.try_send(command).is_ok() {
-            self.waker.wake();
+    /// `added` holds a socket for each local address that the last config lacked. Returns how things
+    /// stood just before.
+    pub async fn configure(
+        &self,
+        config: &EngineConfig,
+        mut added: Vec<(SocketAddr, WanSocket)>,
+    ) -> Result<Snapshot, Stopped> {
+        let calls = self.0.iter().enumerate().map(|(index, worker)| {
+            let share = config.share(index, self.0.len());
+            let added = added.extract_if(.., |(local, _)| share.locals().any(|own| own == *local)).collect();
+            worker.call(move |data_path, now| {
+                let snapshot = data_path.engine.snapshot(now);
+                data_path.configure(now, share, added);
+                snapshot
+            })
+        });
+        Ok(merged(try_join_all(calls).await?))
+    }
+
+    /// Has every worker do `work` between two batches of packets.
+    pub async fn call<T: Send + 'static>(
+        &self,
+        work: impl FnOnce(&mut DataPath, Instant) -> T + Clone + Send + 'static,
+    ) -> Result<Vec<T>, Stopped> {
+        try_join_all(self.0.iter().map(|worker| worker.call(work.clone()))).await
+    }
+
+    /// Without waiting, for when nothing can.
+    pub fn abandon(&self) {
+        for worker in &*self.0 {
+            worker.offer(Command::Stop);
         }
     }
 
-    pub async fn call<T: Send + 'static>(
-        &self,
-        work: impl FnOnce(&mut DataPath, Instant) -> T + Send + 'static,
-    ) -> Result<T, Stopped> {
-        let (reply, result) = oneshot::channel();
-        self.send(Command::Call(Box::new(move |data_path, now| drop(reply.send(work(data_path, now))))))
-            .await?;
-        result.await.map_err(|_| Stopped)
+    pub async fn stop(&self) -> Result<(), Stopped> {
+        try_join_all(self.0.iter().map(|worker| worker.send(Command::Stop))).await?;
+        join_all(self.0.iter().map(Worker::stopped)).await;
+        Ok(())
     }
 
-    /// Returns once the thread has ended.
-    pub async fn stopped(&self) {
-        self.commands.closed().await;
+    /// Returns once any of the threads has ended.
+    pub async fn ended(&self) {
+        select_all(self.0.iter().map(|worker| Box::pin(worker.stopped()))).await;
     }
+}
+
+pub fn merged<T: Merge>(of_workers: Vec<T>) -> T {
+    of_workers.into_iter().reduce(Merge::merge).expect("a gateway has a worker")
 }

@@ -13,3 +13,4 @@ mod site;
 mod strangers;
 mod telemetry;
 mod tools;
+mod workers;

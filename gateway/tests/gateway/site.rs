@@ -197,8 +197,12 @@ impl Running {
 
     /// Sends a packet from a host here until it comes out there, whole.
     pub fn assert_reaches(&self, other: &Running) {
+        self.assert_carries(self.host(), other);
+    }
+
+    pub fn assert_carries(&self, source: Ipv4Addr, other: &Running) {
         let mut packet: Vec<u8> = farqp::keys::random::<4000>().into();
-        IpHeader::new(self.host().into(), other.host().into()).write(IpPacket::ICMP, &mut packet);
+        IpHeader::new(source.into(), other.host().into()).write(IpPacket::ICMP, &mut packet);
         wait_for("a packet to cross", || {
             self.lan.send(&packet).unwrap();
             std::iter::from_fn(|| other.receive()).find(|arrival| *arrival == packet)

@@ -127,6 +127,7 @@ function gatewayCard({ lan, worker, worker_load, ...gateway }) {
       ...drops(gateway.drops, {
         socket_full: worker.wan_receive_drops,
         wan_send_error: worker.wan_send_errors,
+        lan_ring_full: worker.lan_receive_drops,
         lan_send_error: worker.lan_send_errors,
       }),
       ["Public key", h("code", { class: "key" }, gateway.public_key)],

@@ -1,5 +1,7 @@
 //! What an engine is told about its LAN and its tunnels.
 
+use std::net::SocketAddr;
+
 use ipnet::IpNet;
 
 /// The driver's number for a tunnel. A new peer needs a new one.
@@ -10,6 +12,13 @@ pub struct TunnelId(pub u32);
 pub struct EngineConfig {
     pub lan: Lan,
     pub tunnels: Vec<TunnelConfig>,
+}
+
+impl EngineConfig {
+    /// Each path's local address.
+    pub fn locals(&self) -> impl Iterator<Item = SocketAddr> {
+        self.tunnels.iter().flat_map(|tunnel| &tunnel.tunnel.paths).map(|path| path.local)
+    }
 }
 
 /// The hosts that may use the tunnels, and that peers may reach.

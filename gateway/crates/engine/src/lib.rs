@@ -12,7 +12,9 @@
 
 mod config;
 mod link;
+mod merge;
 mod report;
+mod share;
 #[cfg(test)]
 mod tests;
 mod zones;
@@ -28,7 +30,9 @@ use farqp_wire::IpPacket;
 
 pub use config::{EngineConfig, Lan, TunnelConfig, TunnelId};
 use link::Link;
+pub use merge::Merge;
 pub use report::{DropReason, Event, Snapshot, TunnelSnapshot};
+pub use share::address_of_share;
 use zones::{Zone, Zones};
 
 /// Packets that one tunnel may put on the LAN before the next has its turn.

@@ -1,4 +1,4 @@
-//! Where IP packets from and for the LAN enter and leave the gateway.
+//! Where IP packets enter and leave the gateway by way of the kernel's routing.
 
 use std::fs::{File, OpenOptions};
 use std::io::{self, Read, Write};
@@ -41,6 +41,11 @@ impl LanPort {
             SockRef::from(socket).set_send_buffer_size(SOCKET_BUFFER_BYTES)?;
         }
         Ok((Self(OwnedFd::from(port).into()), lan))
+    }
+
+    /// The device lasts until the last clone is dropped.
+    pub fn try_clone(&self) -> io::Result<Self> {
+        self.0.try_clone().map(Self)
     }
 
     /// The next packet, or `None` when none is waiting.

@@ -11,6 +11,13 @@ use crate::sys;
 /// The default of 50 µs is 60 KB of pacing error at 10 Gb/s.
 const TIMER_SLACK: Duration = Duration::from_micros(1);
 
+/// How long the calling thread has run, or been ready to and waited for a CPU.
+pub fn busy_time() -> io::Result<Duration> {
+    let figures = std::fs::read_to_string("/proc/thread-self/schedstat")?;
+    let nanos = figures.split(' ').take(2).map(str::parse::<u64>).sum::<Result<_, _>>();
+    nanos.map(Duration::from_nanos).map_err(io::Error::other)
+}
+
 /// Ends a [`Poller::wait`] from another thread.
 #[derive(Clone, Debug)]
 pub struct Waker(Arc<File>);

@@ -7,7 +7,7 @@ use aws_lc_rs::hkdf::{HKDF_SHA256, Prk};
 use farqp_base::Instant;
 use farqp_wire::tunnel::{DataHeader, TAG_LEN};
 
-use crate::{DropReason, MAX_PATHS, Side};
+use crate::{DropReason, MAX_PATHS, Session, Side};
 
 /// RFC 9001 §6.6 allows an AES-GCM key 2^23 packets of 64 KiB. Ours are at most a seventh that size.
 const EPOCH_BITS: u32 = 24;
@@ -60,6 +60,17 @@ impl Direction {
         let result = action(&key)?;
         *slot = Some(EpochKey { epoch, key });
         Some(result)
+    }
+}
+
+impl Session {
+    /// For one of several tunnels that follow from one handshake. Each counts its packets from zero,
+    /// so no two may have the same keys.
+    pub fn share(&self, index: usize) -> Self {
+        let (labels, mut secret) = ([b"farqp worker", &(index as u64).to_be_bytes()[..]], [0; 32]);
+        let whole = Prk::new_less_safe(HKDF_SHA256, &self.secret);
+        whole.expand(&labels, HKDF_SHA256).and_then(|okm| okm.fill(&mut secret)).expect("one hash long");
+        Self { secret, ..*self }
     }
 }
 
@@ -206,6 +217,13 @@ mod tests {
         let blocks = [(Side::Client, 0, 0), (Side::Server, 0, 0), (Side::Client, 1, 0), (Side::Client, 0, 1)]
             .map(|(side, path, epoch)| first_block(side, path, epoch));
         assert_eq!(std::collections::HashSet::from(blocks).len(), 4);
+    }
+
+    #[test]
+    fn no_two_workers_share_a_secret() {
+        let session = Session { side: Side::Client, secret: [1; 32], lineage: 1 };
+        let secrets = [0, 1, 2].map(|index| session.share(index).secret);
+        assert_eq!(std::collections::HashSet::from(secrets).len(), 3);
     }
 
     #[test]

@@ -9,7 +9,7 @@ use crate::cli::table::{items, milliseconds, percent, text};
 const HIGH_LOAD: f64 = 0.8;
 
 /// The drops that point to a fault in the setup: where they are counted, and what they mean.
-const TELLING_DROPS: [(&str, &str); 5] = [
+const TELLING_DROPS: [(&str, &str); 6] = [
     ("/drops/source_not_on_lan", "from hosts outside `lan.prefixes`; add their network there"),
     ("/drops/foreign_source", "from a peer's hosts outside its `remote_prefixes`; add their network there"),
     (
@@ -20,6 +20,7 @@ const TELLING_DROPS: [(&str, &str); 5] = [
         "/worker/wan_receive_drops",
         "at a full WAN socket; the worker was stalled, or the socket's buffer is small",
     ),
+    ("/worker/lan_receive_drops", "at a full LAN ring; the worker was stalled, or hosts outran it"),
     ("/worker/lan_send_errors", "because the kernel refused them for the LAN"),
 ];
 

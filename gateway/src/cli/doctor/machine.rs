@@ -12,7 +12,8 @@ use super::Check;
 use crate::config::Config;
 
 /// Its bit among the capabilities in `/proc/self/status`.
-const CAP_NET_ADMIN: u64 = 1 << 12;
+/// `CAP_NET_ADMIN` and `CAP_NET_RAW`.
+const CAPABILITIES: u64 = 1 << 12 | 1 << 13;
 /// The tunnel's datagrams are never smaller.
 const LEAST_WAN_MTU: u32 = 1280;
 const IPV6_FORWARDING: &str = "net/ipv6/conf/all/forwarding";
@@ -25,7 +26,7 @@ const WANTED_ON_WAN: [&str; 2] = ["rx-gro", "tx-udp-segmentation"];
 #[derive(Default)]
 pub struct Machine {
     gateway_runs: bool,
-    has_net_admin: bool,
+    has_capabilities: bool,
     has_tun: bool,
     can_write_sysctls: bool,
     socket_buffer_bytes: usize,
@@ -57,7 +58,7 @@ impl Machine {
         let is_writable = |path| OpenOptions::new().write(true).open(path).is_ok();
         Ok(Self {
             gateway_runs,
-            has_net_admin: capabilities.is_some_and(|bits| bits & CAP_NET_ADMIN != 0),
+            has_capabilities: capabilities.is_some_and(|bits| bits & CAPABILITIES == CAPABILITIES),
             has_tun: is_writable("/dev/net/tun"),
             can_write_sysctls: is_writable("/proc/sys/net/ipv4/conf/all/forwarding"),
             socket_buffer_bytes: WanSocket::bind((Ipv4Addr::UNSPECIFIED, 0).into())?
@@ -107,14 +108,17 @@ impl Machine {
         let topic = "privileges";
         if self.gateway_runs {
             Check::ok(topic, "the running gateway has what it needs")
-        } else if !self.has_net_admin {
-            Check::error(topic, "`farqp run` needs CAP_NET_ADMIN; in a container, --cap-add NET_ADMIN")
-                .fixed_by(&["sudo", "farqp", "run", "--config", "FILE"])
+        } else if !self.has_capabilities {
+            Check::error(
+                topic,
+                "`farqp run` needs CAP_NET_ADMIN and CAP_NET_RAW; in a container, --cap-add each",
+            )
+            .fixed_by(&["sudo", "farqp", "run", "--config", "FILE"])
         } else if !self.has_tun {
             Check::error(topic, "/dev/net/tun can't be opened; in a container, --device /dev/net/tun")
                 .fixed_by(&["modprobe", "tun"])
         } else {
-            Check::ok(topic, "this user has CAP_NET_ADMIN and /dev/net/tun")
+            Check::ok(topic, "this user has CAP_NET_ADMIN, CAP_NET_RAW and /dev/net/tun")
         }
     }
 
@@ -291,7 +295,7 @@ mod tests {
             missed_packets: 0,
         };
         Machine {
-            has_net_admin: true,
+            has_capabilities: true,
             has_tun: true,
             can_write_sysctls: true,
             socket_buffer_bytes: SOCKET_BUFFER_BYTES,
@@ -310,7 +314,7 @@ mod tests {
         type Fault = (fn(&mut Machine), &'static [&'static str]);
         let faults: [Fault; 16] = [
             (|_| {}, &[]),
-            (|m| m.has_net_admin = false, &["sudo farqp run --config FILE"]),
+            (|m| m.has_capabilities = false, &["sudo farqp run --config FILE"]),
             (|m| m.has_tun = false, &["modprobe tun"]),
             (
                 |m| m.socket_buffer_bytes = 208 << 10,

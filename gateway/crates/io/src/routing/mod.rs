@@ -5,6 +5,7 @@
 //! rest stays, and then drops what the tunnel would have carried.
 
 mod forwarding;
+mod next_hop;
 mod route;
 mod rule;
 
@@ -36,7 +37,7 @@ const TUNNEL_TABLE: u32 = 4792;
 const LAN_TABLE: u32 = 4793;
 /// The LAN's MTU decides what arrives, and the tunnel carries any size.
 const TUN_MTU: u32 = 65_535;
-/// A 13 ms stall of the worker at 10 Gb/s and RoCE MTU 4096. Past it the kernel drops and hosts resend.
+/// Of what is relayed. Past it the kernel drops.
 const TUN_QUEUE_PACKETS: u32 = 4096;
 /// rtnetlink can't decode the notices of changed sysctls, so those are looked at this often.
 const SYSCTL_POLL: Duration = Duration::from_secs(5);
@@ -44,6 +45,8 @@ const SYSCTL_POLL: Duration = Duration::from_secs(5);
 /// What the kernel says about the LAN at the moment.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct LanView {
+    /// The interface's number, while it is enabled.
+    pub index: Option<u32>,
     pub mtu: u32,
     /// What is routed through the LAN interface, apart from default and link-local routes.
     pub prefixes: Vec<IpNet>,
@@ -104,6 +107,8 @@ impl Routing {
         let families = families(remote);
 
         let mut rules = closing_rules(remote);
+        let roce = |&prefix| Rule { family: family_of(prefix), selector: Selector::RoceToRemote(prefix) };
+        rules.extend(remote.iter().map(roce));
         for &family in &families {
             rules.extend(
                 [Selector::FromTunnel, Selector::RestFromTunnel].map(|selector| Rule { family, selector }),
@@ -162,6 +167,9 @@ impl Routing {
         let mut survey = Survey { lan_exists: link.is_some(), ..Survey::default() };
         let mtu = |attribute: &_| if let LinkAttribute::Mtu(mtu) = attribute { Some(*mtu) } else { None };
         survey.view.mtu = link.iter().flat_map(|link| &link.attributes).find_map(mtu).unwrap_or_default();
+
+        let enabled = link.as_ref().filter(|link| link.header.flags.contains(LinkFlags::Up));
+        survey.view.index = enabled.map(|link| link.header.index);
 
         let mut every_family = self.0.rule().get(IpVersion::V4);
         every_family.message_mut().header.family = AddressFamily::Unspec;

@@ -1,8 +1,9 @@
 //! The gateway's policy rules, to and from their netlink form.
 
+use farqp_wire::roce::UDP_PORT;
 use ipnet::IpNet;
-use rtnetlink::packet_route::AddressFamily;
-use rtnetlink::packet_route::rule::{RuleAction, RuleAttribute, RuleFlags, RuleMessage};
+use rtnetlink::packet_route::rule::{RuleAction, RuleAttribute, RuleFlags, RuleMessage, RulePortRange};
+use rtnetlink::packet_route::{AddressFamily, IpProtocol};
 
 use super::{LAN_TABLE, PROTOCOL, TUNNEL_TABLE};
 use crate::TUN_NAME;
@@ -23,6 +24,8 @@ pub enum Selector {
     FromTunnel,
     RestFromTunnel,
     FromRemote(IpNet),
+    /// The gateway has its own copy of these, from [`crate::RoceReceiver`].
+    RoceToRemote(IpNet),
     /// Looks up [`TUNNEL_TABLE`].
     FromLan(String),
     ToRemote(IpNet),
@@ -53,10 +56,11 @@ impl Rule {
             0 => Selector::FromTunnel,
             1 => Selector::RestFromTunnel,
             2 => Selector::FromRemote(prefix?),
-            3 => Selector::FromLan(interface?),
-            4 => Selector::ToRemote(prefix?),
-            5 => Selector::RestFromLan(interface?),
-            6 => Selector::RestForwarded,
+            3 => Selector::RoceToRemote(prefix?),
+            4 => Selector::FromLan(interface?),
+            5 => Selector::ToRemote(prefix?),
+            6 => Selector::RestFromLan(interface?),
+            7 => Selector::RestForwarded,
             _ => return None,
         };
         Some(Self { family: message.header.family, selector })
@@ -74,21 +78,29 @@ impl Rule {
                 header.src_len = prefix.prefix_len();
                 (2, RuleAttribute::Source(prefix.addr()), None)
             }
-            Selector::FromLan(lan) => (3, from(lan), Some(TUNNEL_TABLE)),
+            Selector::RoceToRemote(prefix) => {
+                header.dst_len = prefix.prefix_len();
+                (3, RuleAttribute::Destination(prefix.addr()), None)
+            }
+            Selector::FromLan(lan) => (4, from(lan), Some(TUNNEL_TABLE)),
             Selector::ToRemote(prefix) => {
                 header.dst_len = prefix.prefix_len();
-                (4, RuleAttribute::Destination(prefix.addr()), None)
+                (5, RuleAttribute::Destination(prefix.addr()), None)
             }
-            Selector::RestFromLan(lan) => (5, from(lan), None),
+            Selector::RestFromLan(lan) => (6, from(lan), None),
             Selector::RestForwarded => {
                 header.flags = RuleFlags::Invert;
-                (6, from("lo"), None)
+                (7, from("lo"), None)
             }
         };
         header.action = if table.is_some() { RuleAction::ToTable } else { RuleAction::Blackhole };
         message.attributes =
             vec![RuleAttribute::Priority(FIRST_PRIORITY + rank), RuleAttribute::Protocol(PROTOCOL), matching];
         message.attributes.extend(table.map(RuleAttribute::Table));
+        if matches!(self.selector, Selector::RoceToRemote(_)) {
+            let port = RuleAttribute::DestinationPortRange(RulePortRange { start: UDP_PORT, end: UDP_PORT });
+            message.attributes.extend([RuleAttribute::IpProtocol(IpProtocol::Udp), port]);
+        }
         message
     }
 }
@@ -104,6 +116,7 @@ mod tests {
             Selector::FromTunnel,
             Selector::RestFromTunnel,
             Selector::FromRemote(prefix),
+            Selector::RoceToRemote(prefix),
             Selector::FromLan("lan0".into()),
             Selector::ToRemote(prefix),
             Selector::RestFromLan("lan0".into()),

@@ -1,4 +1,6 @@
-//! The system calls that std and socket2 don't wrap. All of the project's unsafe code is here.
+//! The system calls that std and socket2 don't wrap. All of the gateway's unsafe code is here.
+
+mod packet;
 
 use std::fs::File;
 use std::io;
@@ -6,6 +8,7 @@ use std::os::fd::{AsRawFd, BorrowedFd, FromRawFd};
 use std::time::Duration;
 
 use libc::c_int;
+pub use packet::*;
 
 fn check(result: c_int) -> io::Result<c_int> {
     if result < 0 { Err(io::Error::last_os_error()) } else { Ok(result) }
@@ -47,19 +50,27 @@ pub fn set_timer_slack(slack: Duration) -> io::Result<()> {
     check(unsafe { libc::prctl(libc::PR_SET_TIMERSLACK, slack.as_nanos() as libc::c_ulong) }).map(drop)
 }
 
+fn set_option<T>(socket: BorrowedFd, level: c_int, option: c_int, value: &T) -> io::Result<()> {
+    let (pointer, len) = (std::ptr::from_ref(value).cast(), size_of::<T>() as libc::socklen_t);
+    // SAFETY: the kernel reads `len` bytes of `value`, which outlives the call.
+    check(unsafe { libc::setsockopt(socket.as_raw_fd(), level, option, pointer, len) }).map(drop)
+}
+
+fn get_option<const N: usize>(socket: BorrowedFd, level: c_int, option: c_int) -> io::Result<[u32; N]> {
+    let mut words = [0; N];
+    let (pointer, mut len) = (words.as_mut_ptr().cast(), size_of::<[u32; N]>() as libc::socklen_t);
+    // SAFETY: the kernel writes at most `len` bytes to `words`, which outlives the call.
+    check(unsafe { libc::getsockopt(socket.as_raw_fd(), level, option, pointer, &raw mut len) })?;
+    Ok(words)
+}
+
 /// Sets a `SOL_SOCKET` option that takes an integer.
 pub fn set_socket_option(socket: BorrowedFd, option: c_int, value: c_int) -> io::Result<()> {
-    let (pointer, len) = ((&raw const value).cast(), size_of::<c_int>() as libc::socklen_t);
-    // SAFETY: the kernel reads `len` bytes of `value`, which outlives the call.
-    check(unsafe { libc::setsockopt(socket.as_raw_fd(), libc::SOL_SOCKET, option, pointer, len) }).map(drop)
+    set_option(socket, libc::SOL_SOCKET, option, &value)
 }
 
 /// Datagrams that the kernel dropped because the socket's receive buffer was full.
 pub fn socket_drops(socket: BorrowedFd) -> io::Result<u32> {
-    let mut info = [0u32; libc::SK_MEMINFO_DROPS as usize + 1];
-    let mut len = size_of_val(&info) as libc::socklen_t;
-    let (fd, pointer) = (socket.as_raw_fd(), info.as_mut_ptr().cast());
-    // SAFETY: the kernel writes at most `len` bytes to `info`, which outlives the call.
-    check(unsafe { libc::getsockopt(fd, libc::SOL_SOCKET, libc::SO_MEMINFO, pointer, &raw mut len) })?;
-    Ok(info[libc::SK_MEMINFO_DROPS as usize])
+    const DROPS: usize = libc::SK_MEMINFO_DROPS as usize;
+    get_option::<{ DROPS + 1 }>(socket, libc::SOL_SOCKET, libc::SO_MEMINFO).map(|info| info[DROPS])
 }
