@@ -22,7 +22,7 @@ fn gigabytes_per_second(block_bytes: usize, mut code_one_block: impl FnMut()) ->
 fn main() {
     let mut random = fastrand::Rng::with_seed(1);
     println!("GB/s of data: encode, ours / theirs; repair, ours / theirs");
-    for (data_count, parity_count) in [(3, 3), (48, 9), (128, 17)] {
+    for (data_count, parity_count) in [(3, 3), (48, 11), (128, 19)] {
         let (len, block_bytes) = (code::stride(SHARD_BYTES), data_count * SHARD_BYTES);
         let mut shards: Vec<Vec<u8>> =
             (0..data_count + parity_count).map(|_| vec![random.u8(..); len]).collect();

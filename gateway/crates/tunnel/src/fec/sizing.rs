@@ -2,8 +2,9 @@
 
 use super::MAX_DATA_SHARDS;
 
-/// For one block. A 1 MiB message is six blocks and a confirmation, and must miss under 1% of the time.
-const FAILURE_CHANCE: f64 = 5e-4;
+/// For one block. A 1 MiB message is six blocks and a confirmation, a miss also slows the message behind it,
+/// and the two together must stay well under one in a hundred.
+const FAILURE_CHANCE: f64 = 1e-4;
 const MAX_PARITY_SHARDS: usize = most_parity(MAX_DATA_SHARDS);
 
 /// Long bursts would ask for more parity than data. Past this, resending is the better buy.
@@ -60,8 +61,8 @@ mod tests {
     #[test]
     fn single_losses_follow_the_binomial() {
         let parity = |rate, data_shards| LossModel { rate, mean_burst: 1.0 }.parity_for(data_shards);
-        assert_eq!([parity(0.05, 1), parity(0.05, 3), parity(0.05, 48), parity(0.05, 128)], [2, 3, 9, 17]);
-        assert_eq!([parity(0.01, 1), parity(0.01, 48)], [1, 4]);
+        assert_eq!([parity(0.05, 1), parity(0.05, 3), parity(0.05, 48), parity(0.05, 128)], [3, 3, 11, 19]);
+        assert_eq!([parity(0.01, 3), parity(0.01, 48)], [2, 5]);
     }
 
     #[test]
