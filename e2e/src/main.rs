@@ -1,6 +1,7 @@
 //! The command line of the end-to-end tests and benchmarks.
 
 mod bench;
+mod cpu;
 mod node;
 mod paths;
 mod programs;
@@ -21,6 +22,8 @@ enum Command {
     Test(scenarios::Args),
     /// Run benchmarks, one at a time
     Bench(bench::Args),
+    /// Measure farqp beside its peers, and write the results into the docs
+    Compare(bench::compare::Args),
     /// Run faults and QP churn through the same gateways for a long time, then check their memory
     Soak(soak::Args),
 }
@@ -36,5 +39,6 @@ fn main() -> Result<ExitCode> {
         Command::Test(arguments) => Ok(scenarios::run(arguments)),
         Command::Soak(args) => soak::run(&args).map(|()| ExitCode::SUCCESS),
         Command::Bench(args) => bench::run(&args).map(|()| ExitCode::SUCCESS),
+        Command::Compare(args) => bench::compare::run(&args).map(|()| ExitCode::SUCCESS),
     }
 }

@@ -30,5 +30,7 @@ pub fn enter() -> Result<ExitCode> {
 }
 
 pub fn furnish() -> Result<()> {
-    Node::Harness.run("mkdir -p /run/netns; mount -t tmpfs netns /run/netns; ip link set lo up").map(drop)
+    let private =
+        "for name in netns wireguard; do mkdir -p /run/$name; mount -t tmpfs $name /run/$name; done";
+    Node::Harness.run(&format!("{private}; ip link set lo up")).map(drop)
 }

@@ -2,6 +2,7 @@
 
 mod api;
 mod classes;
+pub mod compare;
 mod emulators;
 mod fairness;
 mod loss;
@@ -34,6 +35,12 @@ pub struct Args {
     list: bool,
 }
 
+impl Args {
+    fn selects(&self, name: &str) -> bool {
+        self.filters.is_empty() || self.filters.iter().any(|part| name.contains(part))
+    }
+}
+
 pub fn run(args: &Args) -> Result<()> {
     let groups = [
         speed::rows,
@@ -48,8 +55,7 @@ pub fn run(args: &Args) -> Result<()> {
         api::rows,
     ];
     let mut benchmarks: Vec<_> = groups.iter().flat_map(|rows| rows()).collect();
-    benchmarks
-        .retain(|row| args.filters.is_empty() || args.filters.iter().any(|part| row.name.contains(part)));
+    benchmarks.retain(|row| args.selects(&row.name));
     ensure!(!benchmarks.is_empty(), "no benchmark has such a name; see `bench --list`");
     for Benchmark { name, measure } in benchmarks {
         let figures = if args.list { String::new() } else { measure(&name).with_context(|| name.clone())? };

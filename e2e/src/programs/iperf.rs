@@ -7,7 +7,7 @@ use serde_json::Value;
 
 use crate::node::{Job, PATIENCE};
 use crate::rig::host::new_port;
-use crate::rig::site::Site;
+use crate::rig::site::{Site, tune_tcp};
 
 pub struct Iperf {
     client: Job,
@@ -17,12 +17,7 @@ pub struct Iperf {
 
 impl Iperf {
     pub fn start(sites: &[Site; 2], duration: Duration, options: &str) -> Result<Self> {
-        // So that only congestion control limits TCP, even behind the deepest queue.
-        for site in sites {
-            site.node().run(
-                "for kind in r w; do echo 4096 1048576 67108864 >/proc/sys/net/ipv4/tcp_${kind}mem; done",
-            )?;
-        }
+        sites.iter().try_for_each(|site| tune_tcp(site.node()))?;
         let (address, port, seconds) = (sites[1].place.wan(0, 2), new_port(), duration.as_secs());
         let server = sites[1].node().spawn(&format!("exec iperf3 -s -1 -p {port} --forceflush"))?;
         server.expect("listening")?;

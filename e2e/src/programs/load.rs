@@ -1,12 +1,13 @@
-//! `farqp-lab host`: checked traffic from a lab's host a to its host b.
+//! `farqp-lab host` and `farqp-lab stream`: timed traffic between two nodes.
 
 use std::time::Duration;
 
 use anyhow::{Context, Result};
 use farqp_sim::link::Link;
 use serde::Deserialize;
+use serde::de::DeserializeOwned;
 
-use crate::node::{Job, PATIENCE};
+use crate::node::{Job, Node, PATIENCE};
 use crate::paths::program;
 use crate::rig::host::new_port;
 use crate::rig::lab::Lab;
@@ -20,7 +21,11 @@ pub struct Timing {
 
 impl Timing {
     pub const fn secs(warm_up: u64, measured: u64) -> Self {
-        Self { warm_up: Duration::from_secs(warm_up), total: Duration::from_secs(warm_up + measured) }
+        Self::ms(1000 * warm_up, 1000 * measured)
+    }
+
+    pub const fn ms(warm_up: u64, measured: u64) -> Self {
+        Self { warm_up: Duration::from_millis(warm_up), total: Duration::from_millis(warm_up + measured) }
     }
 }
 
@@ -49,15 +54,25 @@ pub fn bulk(link: &Link) -> String {
 }
 
 impl Load {
+    /// RDMA from host a to host b.
     pub fn start(lab: &Lab, timing: Timing, options: &str) -> Result<Self> {
-        let command =
-            format!("exec {} host {}:{}", program("farqp-lab"), lab.sites[1].place.lan(2), new_port());
-        let responder = lab.hosts[1].node.spawn(&format!("{command} --listen"))?;
+        Self::start_from(lab, 0, timing, options)
+    }
+
+    pub fn start_from(lab: &Lab, side: usize, timing: Timing, options: &str) -> Result<Self> {
+        let command = format!("host {}:{}", lab.sites[1 - side].place.lan(2), new_port());
+        let nodes = [side, 1 - side].map(|side| &lab.hosts[side].node);
+        Self::between(nodes, [&format!("{command} {options}"), &command], timing)
+    }
+
+    /// The requester comes first, in the nodes and in the arguments for `farqp-lab`.
+    pub fn between(nodes: [&Node; 2], arguments: [&str; 2], timing: Timing) -> Result<Self> {
+        let commands = arguments.map(|arguments| format!("exec {} {arguments}", program("farqp-lab")));
+        let responder = nodes[1].spawn(&format!("{} --listen", commands[1]))?;
         responder.expect("listening")?;
         let (warm_up, total) = (timing.warm_up.as_millis(), timing.total.as_millis());
-        let requester = lab.hosts[0]
-            .node
-            .spawn(&format!("{command} --warm-up-ms {warm_up} --duration-ms {total} {options}"))?;
+        let requester =
+            nodes[0].spawn(&format!("{} --warm-up-ms {warm_up} --duration-ms {total}", commands[0]))?;
         Ok(Self { requester, _responder: responder, timing })
     }
 
@@ -65,9 +80,19 @@ impl Load {
         self.requester.is_running()
     }
 
+    /// Returns when the warm-up begins.
+    pub fn wait_until_posting(&self) -> Result<()> {
+        self.requester.expect("posting\n")
+    }
+
     pub fn finish(self) -> Result<Figures> {
+        self.report()
+    }
+
+    pub fn report<T: DeserializeOwned>(self) -> Result<T> {
         let output = self.requester.succeed_within(self.timing.total + PATIENCE)?;
-        serde_json::from_str(&output).with_context(|| format!("no figures in {output:.300}"))
+        serde_json::from_str(output.trim().lines().last().unwrap_or_default())
+            .with_context(|| format!("no figures in {output:.300}"))
     }
 
     pub fn run(lab: &Lab, timing: Timing, options: &str) -> Result<Figures> {

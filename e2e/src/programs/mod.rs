@@ -1,6 +1,8 @@
 //! Drives the programs that make the traffic, and reads their results.
 
 pub mod iperf;
+pub mod kcptun;
 pub mod load;
 pub mod perftest;
 pub mod verify;
+pub mod vpn;

@@ -91,10 +91,7 @@ impl Gateway {
 
     /// User and system time of all its threads.
     pub fn cpu_seconds(&self) -> Result<f64> {
-        const TICKS_PER_SEC: f64 = 100.0;
-        let stat = fs::read_to_string(format!("/proc/{}/stat", self.job.pid()))?;
-        let ticks = stat.split(' ').skip(13).take(2).map(str::parse::<f64>).sum::<Result<f64, _>>()?;
-        Ok(ticks / TICKS_PER_SEC)
+        crate::cpu::process_seconds(self.pid())
     }
 
     pub fn resident_kib(&self) -> Result<u64> {

@@ -21,18 +21,28 @@ pub struct Lab {
 impl Lab {
     /// Gateways on their defaults but for `classes`, which ends both configs, across these paths.
     pub fn across(name: &str, links: &[Link], classes: &str) -> Result<(Self, ModelWan)> {
+        Self::across_in(Mode::Exact, name, links, classes)
+    }
+
+    pub fn across_in(mode: Mode, name: &str, links: &[Link], classes: &str) -> Result<(Self, ModelWan)> {
         let logs = paths::fresh_logs(name)?;
         let wan = ModelWan::new(links, &logs)?;
         let sites = Site::new_pair()?;
         wan.attach(&sites)?;
-        Ok((Self::new(sites, Mode::Exact, links.len(), classes, &logs)?, wan))
+        if mode == Mode::Plain {
+            wan.route_lans(&sites)?;
+        }
+        Ok((Self::new(sites, mode, links.len(), classes, &logs)?, wan))
     }
 
     /// The WAN is one cable, so only the CPU limits it.
     pub fn back_to_back(name: &str, mode: Mode) -> Result<Self> {
+        Self::on_cable(name, mode, if mode == Mode::Plain { Link::JUMBO_MTU } else { 1500 })
+    }
+
+    pub fn on_cable(name: &str, mode: Mode, mtu: usize) -> Result<Self> {
         let sites = Site::new_pair()?;
         sites[0].cable("wan0", &sites[1].namespace, "wan0")?;
-        let mtu = if mode == Mode::Plain { Link::JUMBO_MTU } else { 1500 };
         for site in &sites {
             let (own, peer) = (site.place.wan(0, 2), site.place.opposite().wan(0, 2));
             let commands = format!(

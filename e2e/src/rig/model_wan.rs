@@ -14,6 +14,8 @@ pub struct ModelWan {
     /// Each emulator, and the pipe that is its standard input.
     paths: Vec<(Job, PathBuf)>,
     edges: [Namespace; 2],
+    /// Of the cables to the sites. A link with a smaller one drops in silence.
+    mtu: usize,
 }
 
 /// Of one path, from site a to site b, since they were last taken.
@@ -60,7 +62,7 @@ impl ModelWan {
             paths.push((job, input));
         }
         edges.iter().try_for_each(|edge| site::forward(&edge.node))?;
-        Ok(Self { paths, edges })
+        Ok(Self { paths, edges, mtu: links.iter().map(|link| link.mtu).fold(1500, usize::max) })
     }
 
     /// Connects a pair of sites by every path. Several pairs share each path's queue.
@@ -69,12 +71,25 @@ impl ModelWan {
             for path in 0..self.paths.len() {
                 let (device, port) = (format!("wan{path}"), site.port(&format!("wan{path}")));
                 site.cable(&device, edge, &port)?;
-                site.configure_wan(path, 1500)?;
+                site.configure_wan(path, self.mtu)?;
                 let route = format!("route add {}/24 dev link{path}", site.place.opposite().wan(path, 0));
-                ip(&edge.node, &(site.place.wan_commands(path, 1, &port, 1500) + &route))?;
+                ip(&edge.node, &(site.place.wan_commands(path, 1, &port, self.mtu) + &route))?;
             }
         }
         Ok(())
+    }
+
+    /// For sites without a gateway: their LANs reach each other by the first path.
+    pub fn route_lans(&self, sites: &[Site; 2]) -> Result<()> {
+        sites.iter().zip(&self.edges).try_for_each(|(Site { place, .. }, edge)| {
+            let (own, other, site) = (place.lan(0), place.opposite().lan(0), place.wan(0, 2));
+            ip(&edge.node, &format!("route add {own}/24 via {site}\nroute add {other}/24 dev link0"))
+        })
+    }
+
+    /// The processes that emulate the paths.
+    pub fn pids(&self) -> Vec<u32> {
+        self.paths.iter().map(|(job, _)| job.pid()).collect()
     }
 
     pub fn set_cut(&self, path: usize, is_cut: bool) -> Result<()> {

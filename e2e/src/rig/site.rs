@@ -18,7 +18,8 @@ pub struct Place {
 impl Place {
     pub fn new_pair() -> [Place; 2] {
         static RIGS: AtomicU16 = AtomicU16::new(0);
-        let rig = RIGS.fetch_add(1, Ordering::Relaxed) as u8;
+        // IPv6 addresses hold the number plus one.
+        let rig = (RIGS.fetch_add(1, Ordering::Relaxed) % u16::from(u8::MAX)) as u8;
         [0, 1].map(|side| Place { rig, side })
     }
 
@@ -181,6 +182,15 @@ impl Site {
         };
         ip(self.node(), &commands)
     }
+}
+
+/// Leaves only congestion control to limit TCP, even behind the deepest queue or after a pause.
+pub fn tune_tcp(node: &Node) -> Result<()> {
+    node.run(
+        "cd /proc/sys/net/ipv4; echo 0 >tcp_slow_start_after_idle
+         for kind in r w; do echo 4096 1048576 67108864 >tcp_${kind}mem; done",
+    )
+    .map(drop)
 }
 
 /// Makes a node a plain router.

@@ -125,10 +125,19 @@ pub fn run(args: Args) -> Result<ExitCode> {
     });
 
     let (clock, mut packet) = (WallClock::start(), vec![0; Buffer::MAX_LEN]);
+    let mut is_drained = true;
     loop {
         let next_arrival = pipes.iter().filter_map(Pipe::next_arrival).min();
-        let timeout = next_arrival.map(|arrival| (arrival - clock.now()).max(SHORTEST_SLEEP));
+        let mut timeout = next_arrival.map(|arrival| arrival - clock.now());
+        if timeout.is_some_and(|timeout| timeout < SHORTEST_SLEEP) {
+            // Newcomers wait for the same wakeup, unless some were left unread.
+            if is_drained {
+                std::thread::sleep(SHORTEST_SLEEP);
+            }
+            timeout = Some(Duration::ZERO);
+        }
         poller.wait(devices.iter().map(AsFd::as_fd), timeout)?;
+        is_drained = true;
         for line in lines.try_iter() {
             let change = Change::try_parse_from(line.split_whitespace())?;
             pipes.iter_mut().for_each(|pipe| pipe.set_link(change.apply(pipe.link())));
@@ -137,9 +146,10 @@ pub fn run(args: Args) -> Result<ExitCode> {
         }
         for (side, pipe) in pipes.iter_mut().enumerate() {
             let now = clock.now();
-            for _ in (0..BATCH).filter(|_| poller.is_ready(side)) {
+            for count in (1..=BATCH).filter(|_| poller.is_ready(side)) {
                 let Some(packet) = devices[side].receive(&mut packet)? else { break };
                 pipe.send(now, Buffer::copy_from(packet));
+                is_drained &= count < BATCH;
             }
             while let Some(packet) = pipe.receive(now) {
                 // A device that is down refuses, and that is a loss like any other.

@@ -11,12 +11,13 @@ use anyhow::{Context, Result, bail, ensure};
 use clap::{ValueEnum, value_parser};
 use farqp_base::Instant;
 use farqp_sim::host::{Endpoint, GeneratedMemory, Host, HostEvent, Op, Profile, QpConfig, Status};
-use farqp_sim::workload::{Requests, percentile};
+use farqp_sim::workload::Requests;
 use farqp_wire::roce::{Mtu, Psn, Qpn};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
-use crate::nic::{Nic, fresh_qpns};
+use crate::nic::{DEFAULT_MODERATION_US, Nic, fresh_qpns};
+use crate::window::{Messages, Summary, Window};
 
 const TIMELINE_STEP: Duration = Duration::from_millis(10);
 /// How long the requester waits for a completion, or for its peer's answer.
@@ -38,6 +39,7 @@ enum Operation {
     Write,
     Send,
     Read,
+    FetchAdd,
 }
 
 #[derive(Clone, Copy, clap::Args, Deserialize, Serialize)]
@@ -66,12 +68,20 @@ struct Load {
     /// The rate of each host's port
     #[arg(long, default_value_t = 10_000, value_parser = value_parser!(u64).range(1..=1_000_000))]
     port_mbps: u64,
-    /// How long to post for
-    #[arg(long, default_value_t = 5000)]
-    duration_ms: u64,
-    /// The part of that time which goodput and latencies leave out
+    /// The ACK time-out is 4.096 µs times two to this power
+    #[arg(long, default_value_t = QpConfig::default().timeout_code, value_parser = value_parser!(u8).range(..32))]
+    timeout: u8,
+    /// After a packet has woken a host, no other does for this long
+    #[arg(long, default_value_t = DEFAULT_MODERATION_US)]
+    moderation_us: u64,
+    /// Post nothing for this long after a completion
     #[arg(long, default_value_t = 0)]
-    warm_up_ms: u64,
+    gap_us: u64,
+    #[command(flatten)]
+    window: Window,
+    /// End on time, without waiting for what is still posted
+    #[arg(long)]
+    abandon: bool,
     /// Stop posting at this time, for --pause-ms
     #[arg(long, default_value_t = 0)]
     pause_at_ms: u64,
@@ -100,9 +110,8 @@ struct Report {
     goodput_bps: f64,
     delivered_bytes: u64,
     completions: usize,
-    latency_p50_ms: Option<f64>,
-    latency_p99_ms: Option<f64>,
-    latency_max_ms: Option<f64>,
+    #[serde(flatten)]
+    messages: Summary,
     packets_sent: u64,
     packets_resent: u64,
     timeouts: u64,
@@ -126,7 +135,7 @@ pub fn run(args: &Args) -> Result<ExitCode> {
         eprintln!("listening on {}", listener.local_addr()?);
         respond(&listener.accept()?.0)?;
     } else {
-        ensure!(args.load.warm_up_ms < args.load.duration_ms, "--warm-up-ms leaves nothing of --duration-ms");
+        args.load.window.check()?;
         let stream = TcpStream::connect_timeout(&address, PATIENCE)
             .with_context(|| format!("cannot reach {address}"))?;
         stream.set_read_timeout(Some(PATIENCE))?;
@@ -147,18 +156,24 @@ impl End {
     fn open(stream: &TcpStream, load: Load) -> Result<(Self, Hello)> {
         let address = stream.local_addr()?.ip();
         let profile = if load.soft_roce { Profile::SOFT_ROCE } else { Profile::NIC };
-        let nic =
+        let mut nic =
             Nic::open(Host::new(profile, load.port_mbps * 1_000_000, GeneratedMemory::default()), address)?;
+        nic.moderation = Duration::from_micros(load.moderation_us);
         let qpns: Vec<_> = fresh_qpns(load.qps.into()).collect();
         let hello = Hello { load, address, first_qpn: qpns[0].get() };
         Ok((Self { nic, qpns, started: Instant::ZERO, timeline: Timeline::default() }, hello))
     }
 
     fn connect(&mut self, local: &Hello, peer: &Hello) -> Result<()> {
-        let Load { mtu, dscp, depth, .. } = local.load;
+        let Load { mtu, dscp, depth, timeout: timeout_code, .. } = local.load;
         let mtu = Mtu::from_bytes(mtu).with_context(|| format!("{mtu} is no RoCE MTU; try 1024 or 4096"))?;
-        let config =
-            QpConfig { mtu, dscp, read_depth: depth.try_into().unwrap_or(u8::MAX), ..QpConfig::default() };
+        let config = QpConfig {
+            mtu,
+            dscp,
+            timeout_code,
+            read_depth: depth.try_into().unwrap_or(u8::MAX),
+            ..QpConfig::default()
+        };
         for index in 0..local.load.qps.into() {
             let end = |hello: &Hello| Endpoint {
                 address: hello.address,
@@ -167,7 +182,7 @@ impl End {
             };
             self.nic.host.open(config, end(local), end(peer));
         }
-        self.nic.set_peer(peer.address);
+        self.nic.set_peer(peer.address)?;
         self.started = self.nic.clock.now();
         Ok(())
     }
@@ -206,25 +221,22 @@ fn request(stream: &TcpStream, load: Load) -> Result<Report> {
     let (mut end, local) = End::open(stream, load)?;
     send(stream, &local)?;
     end.connect(&local, &receive(stream)?)?;
-    let (completions, latencies) = post_until_done(&mut end, load)?;
+    let (completions, messages) = post_until_done(&mut end, load)?;
     send(stream, &"done")?;
     let remote: Timeline = receive(stream)?;
 
     let Timeline { steps, total } = if load.op == Operation::Read { end.timeline } else { remote };
-    let promised = completions as u64 * u64::from(load.size);
-    ensure!(total == promised, "{promised} bytes completed, but {total} were placed");
-    let [from, to] =
-        [load.warm_up_ms, load.duration_ms].map(|ms| (u128::from(ms) / TIMELINE_STEP.as_millis()) as usize);
+    let promised = if load.op == Operation::FetchAdd { 0 } else { completions as u64 * u64::from(load.size) };
+    ensure!(load.abandon || total == promised, "{promised} bytes completed, but {total} were placed");
+    let [from, to] = [load.window.warm_up(), load.window.duration()]
+        .map(|time| (time.as_millis() / TIMELINE_STEP.as_millis()) as usize);
     let measured: u64 = steps.iter().take(to).skip(from).sum();
-    let latency_ms = |quantile| percentile(&latencies, quantile).map(|time| time.as_secs_f64() * 1e3);
     let stats: Vec<_> = end.qpns.iter().map(|&qpn| end.nic.host.stats(qpn)).collect();
     Ok(Report {
         goodput_bps: measured as f64 * 8.0 / (TIMELINE_STEP * (to - from) as u32).as_secs_f64(),
         delivered_bytes: total,
         completions,
-        latency_p50_ms: latency_ms(0.5),
-        latency_p99_ms: latency_ms(0.99),
-        latency_max_ms: latency_ms(1.0),
+        messages: messages.summary(),
         packets_sent: stats.iter().map(|qp| qp.requests_sent).sum(),
         packets_resent: stats.iter().map(|qp| qp.requests_resent).sum(),
         timeouts: stats.iter().map(|qp| qp.timeouts).sum(),
@@ -234,25 +246,27 @@ fn request(stream: &TcpStream, load: Load) -> Result<Report> {
     })
 }
 
-/// Returns the number of completions, and the latencies of those posted after the warm-up.
-fn post_until_done(end: &mut End, load: Load) -> Result<(usize, Vec<Duration>)> {
+/// Returns the number of completions in all, and those after the warm-up.
+fn post_until_done(end: &mut End, load: Load) -> Result<(usize, Messages)> {
     let op = match load.op {
         Operation::Write => Op::Write,
         Operation::Send => Op::Send,
         Operation::Read => Op::Read,
+        Operation::FetchAdd => Op::FetchAdd(1),
     };
-    let times = [load.warm_up_ms, load.pause_at_ms, load.pause_at_ms + load.pause_ms, load.duration_ms];
-    let [warm, pause_start, pause_end, finish] = times.map(|ms| end.started + Duration::from_millis(ms));
+    let [pause_start, pause_end] = [load.pause_at_ms, load.pause_at_ms + load.pause_ms]
+        .map(|ms| end.started + Duration::from_millis(ms));
+    let (finish, gap) = (end.started + load.window.duration(), Duration::from_micros(load.gap_us));
     let mut flows: Vec<_> = (0..load.qps.into()).map(|salt| (Requests::new(salt), VecDeque::new())).collect();
     // One entry for each work request that may be posted.
     let mut room: Vec<usize> = (0..load.depth).flat_map(|_| 0..flows.len()).collect();
-    let (all, mut completions, mut latencies) = (room.len(), 0, Vec::new());
-    let mut last_progress = end.started;
+    let (all, mut completions, mut messages) = (room.len(), 0, load.window.open());
+    let (mut last_progress, mut gap_end) = (end.started, end.started);
     loop {
         let now = end.nic.clock.now();
-        if now >= finish && room.len() == all {
-            return Ok((completions, latencies));
-        } else if now < finish && !(pause_start..pause_end).contains(&now) {
+        if now >= finish && (load.abandon || room.len() == all) {
+            return Ok((completions, messages));
+        } else if (gap_end..finish).contains(&now) && !(pause_start..pause_end).contains(&now) {
             for qp in room.drain(..) {
                 let (requests, posted_at) = &mut flows[qp];
                 end.nic.host.post(now, end.qpns[qp], requests.next(op, load.size));
@@ -261,18 +275,20 @@ fn post_until_done(end: &mut End, load: Load) -> Result<(usize, Vec<Duration>)> 
             }
         }
         ensure!(room.len() == all || now - last_progress < PATIENCE, "nothing completed for {PATIENCE:?}");
-        let deadline =
-            [pause_end, finish, last_progress + PATIENCE].into_iter().filter(|&time| time > now).min();
+        let deadline = [pause_end, gap_end, finish, last_progress + PATIENCE]
+            .into_iter()
+            .filter(|&time| time > now)
+            .min();
         end.turn(deadline, None)?;
 
         let now = end.nic.clock.now();
         while let Some(HostEvent::Completed { qpn, id, status, .. }) = end.nic.host.poll_event() {
             ensure!(status == Status::Success, "work request {id} on QP {qpn} failed: {status:?}");
             let qp = (qpn.get() - end.qpns[0].get()) as usize;
-            latencies
-                .extend(flows[qp].1.pop_front().filter(|&posted| posted >= warm).map(|posted| now - posted));
+            let posted = flows[qp].1.pop_front().context("a completion for nothing that was posted")?;
+            messages.add(posted - end.started, now - end.started);
             room.push(qp);
-            (completions, last_progress) = (completions + 1, now);
+            (completions, last_progress, gap_end) = (completions + 1, now, now + gap);
         }
     }
 }

@@ -1,4 +1,4 @@
-//! Drives the software RC host on raw sockets, in batches.
+//! Drives the software RC host on packet sockets, in batches.
 
 use std::io::{IoSlice, IoSliceMut};
 use std::net::{IpAddr, SocketAddr};
@@ -12,9 +12,11 @@ use farqp_sim::WallClock;
 use farqp_sim::host::{Host, Memory};
 use farqp_wire::roce::{Qpn, RocePacket, UDP_PORT};
 use nix::errno::Errno;
-use nix::libc::{ETH_P_IP, ETH_P_IPV6, IPPROTO_RAW};
-use nix::sys::socket::{MsgFlags, MultiHeaders, SockaddrStorage, recvmmsg, sendmmsg, setsockopt, sockopt};
+use nix::libc::{ETH_P_IP, ETH_P_IPV6};
+use nix::sys::socket::{MsgFlags, MultiHeaders, bind, recvmmsg, sendmmsg, setsockopt, sockopt};
 use socket2::{Domain, Socket, Type};
+
+use crate::next_hop::NextHop;
 
 const BATCH: usize = 32;
 /// Holds the largest RoCE packet. Longer packets are cut, and so ignored.
@@ -22,23 +24,24 @@ const SLOT_BYTES: usize = 4224;
 /// Stands in for a NIC's ring, which a busy scheduler can't overrun.
 const SOCKET_BUFFER_BYTES: usize = 64 << 20;
 
-/// As on a NIC, packets that follow closely on others wake the host together, not one by one.
-const MODERATION: Duration = Duration::from_micros(200);
+pub const DEFAULT_MODERATION_US: u64 = 200;
 
 pub struct Nic<M> {
     pub host: Host<M>,
     pub clock: WallClock,
-    peer: [Option<SockaddrStorage>; BATCH],
-    /// A raw IP socket, so that the kernel routes and the host still writes every header.
+    /// As on a NIC, packets that follow this closely on others wake the host together, not one by one.
+    pub moderation: Duration,
+    ether_type: u16,
+    ethernet_header: Vec<u8>,
+    /// Takes whole frames, which spares each packet a route lookup.
     sender: Socket,
-    /// A packet socket, since a raw IPv6 socket hides the header that the ICRC covers.
     receiver: Socket,
     /// Keeps the kernel from answering each packet with "port unreachable".
     _port: Socket,
     poller: Poller,
     /// Until then, arrivals don't wake the host.
     deaf_until: Instant,
-    send_headers: MultiHeaders<SockaddrStorage>,
+    send_headers: MultiHeaders<()>,
     receive_headers: MultiHeaders<()>,
     slots: Box<[[u8; SLOT_BYTES]; BATCH]>,
     outgoing: Vec<Buffer>,
@@ -54,8 +57,8 @@ impl<M: Memory> Nic<M> {
         let port_address = SocketAddr::new(address, UDP_PORT);
         let domain = Domain::for_address(port_address);
         let ether_type = if address.is_ipv6() { ETH_P_IPV6 } else { ETH_P_IP } as u16;
-        let sender = Socket::new(domain, Type::RAW, Some(IPPROTO_RAW.into()))
-            .context("cannot open a raw socket; run as root, or with CAP_NET_RAW and CAP_NET_ADMIN")?;
+        let sender = Socket::new(Domain::PACKET, Type::RAW, None)
+            .context("cannot open a packet socket; run as root, or with CAP_NET_RAW and CAP_NET_ADMIN")?;
         setsockopt(&sender, sockopt::SndBufForce, &SOCKET_BUFFER_BYTES)?;
         let receiver = Socket::new(Domain::PACKET, Type::DGRAM, Some(i32::from(ether_type.to_be()).into()))?;
         setsockopt(&receiver, sockopt::RcvBufForce, &SOCKET_BUFFER_BYTES)?;
@@ -66,7 +69,9 @@ impl<M: Memory> Nic<M> {
         Ok(Self {
             host,
             clock: WallClock::start(),
-            peer: [None; BATCH],
+            moderation: Duration::from_micros(DEFAULT_MODERATION_US),
+            ether_type,
+            ethernet_header: Vec::new(),
             sender,
             receiver,
             _port: port,
@@ -80,8 +85,11 @@ impl<M: Memory> Nic<M> {
     }
 
     /// The one host that all QPs are connected to.
-    pub fn set_peer(&mut self, address: IpAddr) {
-        self.peer = [Some(SocketAddr::new(address, 0).into()); BATCH];
+    pub fn set_peer(&mut self, address: IpAddr) -> Result<()> {
+        let hop =
+            NextHop::towards(address).with_context(|| format!("no Ethernet neighbour leads to {address}"))?;
+        self.ethernet_header = hop.ethernet_header(self.ether_type);
+        Ok(bind(self.sender.as_raw_fd(), &hop.device)?)
     }
 
     /// Sleeps until there is work or `deadline` comes, then moves one batch each way.
@@ -114,7 +122,7 @@ impl<M: Memory> Nic<M> {
             }
         }
         if count < BATCH {
-            self.deaf_until = now + MODERATION;
+            self.deaf_until = now + self.moderation;
         }
         Ok(())
     }
@@ -127,10 +135,11 @@ impl<M: Memory> Nic<M> {
             return Ok(());
         }
         let slices: [_; BATCH] = std::array::from_fn(|index| {
-            [IoSlice::new(self.outgoing.get(index).map_or(&[], |packet| packet))]
+            [&self.ethernet_header[..], self.outgoing.get(index).map_or(&[][..], |packet| packet)]
+                .map(IoSlice::new)
         });
         let (socket, slices) = (self.sender.as_raw_fd(), &slices[..self.outgoing.len()]);
-        match sendmmsg(socket, &mut self.send_headers, slices, &self.peer[..], [], MsgFlags::empty()) {
+        match sendmmsg(socket, &mut self.send_headers, slices, [None; BATCH], [], MsgFlags::empty()) {
             // What a full queue refuses is lost, and RC sends it again.
             Ok(_) | Err(Errno::ENOBUFS) => Ok(()),
             Err(Errno::EMSGSIZE) => Err(Errno::EMSGSIZE).context("the RoCE MTU does not fit the LAN's"),

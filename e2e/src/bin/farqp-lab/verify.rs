@@ -120,7 +120,7 @@ impl Device for SoftwareDevice {
         };
         (0..peer.qpns.len()).for_each(|qp| self.nic.host.open(config, end(&self.local, qp), end(peer, qp)));
         self.early_receives.drain(..).for_each(|(qpn, receives)| self.nic.host.post_receives(qpn, receives));
-        self.nic.set_peer(peer.address);
+        self.nic.set_peer(peer.address)?;
         self.peer = Some(peer.clone());
         Ok(())
     }
