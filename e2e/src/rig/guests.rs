@@ -79,7 +79,7 @@ fn launch(number: u8, bridges: &[&str]) -> Result<Job> {
            -serial file:{console} -kernel vmlinuz -initrd initrd {nics} \
            -virtfs local,path=/,mount_tag=host,security_model=none,readonly=on,multidevs=remap \
            -virtfs local,path=../logs,mount_tag=logs,security_model=none \
-           -append 'console=ttyS0 loglevel=5 panic=-1 mitigations=off init_on_alloc=0 norandmaps \
+           -append 'console=ttyS0 loglevel=5 panic=-1 no_timer_check mitigations=off init_on_alloc=0 norandmaps \
                     rcupdate.rcu_expedited=1 audit=0 apparmor=0 \
                     management=192.168.0.{number}/24'",
         image = quote_path(&image::directory()),
