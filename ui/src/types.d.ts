@@ -17,7 +17,12 @@ interface GatewayStatus {
   probation_secs_left: number | null;
   lan: { interface: string; mtu: number; prefixes: string[] };
   worker_load: number;
-  worker: { wan_receive_drops: number; wan_send_errors: number; lan_receive_drops: number; lan_send_errors: number };
+  worker: {
+    wan_receive_drops: number;
+    wan_send_errors: number;
+    lan_receive_drops: number;
+    lan_send_errors: number;
+  };
   drops: Counts;
 }
 

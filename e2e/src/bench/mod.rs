@@ -1,5 +1,6 @@
 //! The benchmarks. They print figures and judge none.
 
+mod agent;
 mod api;
 mod classes;
 pub mod compare;
@@ -53,6 +54,7 @@ pub fn run(args: &Args) -> Result<()> {
         netcheck::rows,
         emulators::rows,
         api::rows,
+        agent::rows,
     ];
     let mut benchmarks: Vec<_> = groups.iter().flat_map(|rows| rows()).collect();
     benchmarks.retain(|row| args.selects(&row.name));

@@ -1,5 +1,6 @@
 //! Drives the programs that make the traffic, and reads their results.
 
+pub mod agent;
 pub mod iperf;
 pub mod kcptun;
 pub mod load;

@@ -1,7 +1,8 @@
-//! perftest's bandwidth programs.
+//! perftest's programs.
 
 use anyhow::{Context, Result, ensure};
 
+use crate::node::Job;
 use crate::rig::host::{GID_INDEX, Host, new_port};
 use crate::rig::testbed::Testbed;
 
@@ -23,15 +24,36 @@ pub fn bandwidth_for(
 
 fn run(bed: &Testbed, verb: &str, count: u64, options: &str) -> Result<f64> {
     let port = new_port();
-    let command = |host: &Host| {
-        format!("ib_{verb}_bw -d {} -x {GID_INDEX} -p {port} -F -N -Q 1 {options}", host.device)
-    };
-    let output =
-        bed.client_server(port, &command(&bed.b), &format!("{} {}", command(&bed.a), bed.b.address))?;
+    let [client, server] = commands(bed, &format!("ib_{verb}_bw -p {port} -N -Q 1 {options}"));
+    let output = bed.client_server(port, &server, &client)?;
     let row = output.lines().skip_while(|line| !line.contains("BW average[MB/sec]")).nth(1);
     let columns: Vec<f64> =
         row.unwrap_or_default().split_whitespace().map_while(|word| word.parse().ok()).collect();
     let mebibytes_per_sec = *columns.get(3).with_context(|| format!("no result in:\n{output}"))?;
     ensure!(columns[1] >= count as f64, "fewer than {count} messages in:\n{output}");
     Ok(mebibytes_per_sec * 8.0 * 1.048_576)
+}
+
+/// The median that `ib_read_lat` finds, which is a whole round trip.
+pub fn read_latency_ms(bed: &Testbed, options: &str) -> Result<f64> {
+    let port = new_port();
+    let [client, server] = commands(bed, &format!("ib_read_lat -p {port} {options}"));
+    let output = bed.client_server(port, &server, &client)?;
+    let row = output.lines().skip_while(|line| !line.contains("t_typical[usec]")).nth(1);
+    let typical = row.and_then(|row| row.split_whitespace().nth(4)?.parse::<f64>().ok());
+    Ok(typical.with_context(|| format!("no result in:\n{output}"))? / 1e3)
+}
+
+/// The client and the server of an `ib_write_bw` that runs until they are dropped.
+pub fn endless_writes(bed: &Testbed) -> Result<[Job; 2]> {
+    let port = new_port();
+    let [client, server] = commands(bed, &format!("ib_write_bw -p {port} -t 2 -u 20 --run_infinitely"));
+    let server = bed.b.serve(&server, port)?;
+    Ok([bed.a.start(&client)?, server])
+}
+
+/// The client's and the server's.
+fn commands(bed: &Testbed, program: &str) -> [String; 2] {
+    let on = |host: &Host| format!("{program} -d {} -x {GID_INDEX} -F", host.device);
+    [format!("{} {}", on(&bed.a), bed.b.address), on(&bed.b)]
 }

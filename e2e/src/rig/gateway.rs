@@ -152,6 +152,15 @@ impl Gateway {
     }
 
     pub fn get(&self, path: &str) -> Result<String> {
+        // An API that is open to the LAN has a certificate, and wants a token also for reading.
+        let certificate = self.config.with_extension("state").join("api-cert.pem");
+        if certificate.exists() {
+            let (url, token) = (API.replace("http", "https"), self.authorization());
+            let certificate = quote_path(&certificate);
+            return self
+                .node
+                .run(&format!("curl --noproxy '*' -sSf --cacert {certificate} -H {token} '{url}{path}'"));
+        }
         self.node.run(&format!("busybox wget -Y off -qO- {API}{path}"))
     }
 

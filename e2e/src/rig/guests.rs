@@ -92,5 +92,9 @@ fn launch(number: u8, bridges: &[&str]) -> Result<Job> {
 fn accelerator() -> Result<&'static str> {
     let has_flag =
         fs::read_to_string("/proc/cpuinfo")?.split_whitespace().any(|flag| matches!(flag, "vmx" | "svm"));
-    Ok(if has_flag && fs::exists("/dev/kvm")? { "-accel kvm -cpu host" } else { "-accel tcg -cpu qemu64" })
+    Ok(if has_flag && fs::exists("/dev/kvm")? {
+        "-accel kvm -cpu host"
+    } else {
+        "-accel tcg -cpu qemu64,+rdrand"
+    })
 }

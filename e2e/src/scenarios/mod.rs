@@ -1,5 +1,6 @@
 //! The end-to-end tests: rows of a name, a network and a check.
 
+mod agent;
 mod api;
 mod applications;
 mod closed;
@@ -57,6 +58,7 @@ pub fn run(Args { plain, pcap, mut arguments }: Args) -> ExitCode {
         .iter()
         .flat_map(|rows| modes.iter().flat_map(|&mode| rows(mode)))
         .chain(interop::rows())
+        .chain(agent::rows().into_iter().filter(|_| !plain))
         .chain(
             [
                 api::rows,

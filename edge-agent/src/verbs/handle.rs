@@ -31,7 +31,7 @@ impl<T> Handle<T> {
     }
 
     pub fn get(&self) -> &T {
-        // SAFETY: valid by the contract of `new`, and the agent calls libibverbs from one thread.
+        // SAFETY: valid by the contract of `new`, and a handle never leaves its thread.
         unsafe { self.object.as_ref() }
     }
 }

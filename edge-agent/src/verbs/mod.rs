@@ -1,10 +1,11 @@
 //! RC queue pairs on a real device.
 //!
-//! The ibverbs crate's safe types stop at SEND from PSN 0. WRITE, READ, atomics and completion events need
-//! its raw bindings, so this module is the agent's only unsafe code.
+//! The ibverbs crate's safe types stop at SEND from PSN 0, on a port that is up. WRITE, READ, atomics and
+//! completion events need its raw bindings, so this module is the agent's only unsafe code.
 #![allow(unsafe_code)]
 
 mod handle;
+mod inventory;
 mod setup;
 
 use std::ffi::CStr;
@@ -19,8 +20,8 @@ use ibverbs_sys::ibv_wc_opcode::*;
 use ibverbs_sys::ibv_wr_opcode::*;
 use ibverbs_sys::{self as sys, ibv_wc};
 
-use crate::port::Port;
 use handle::{Handle, check};
+pub use inventory::ports;
 
 /// A work request id carries its QP's index above this bit, since a failed completion has little else.
 const QP_SHIFT: u32 = 48;
@@ -34,7 +35,8 @@ pub struct Nic {
     channel: Handle<sys::ibv_comp_channel>,
     _domain: Handle<sys::ibv_pd>,
     context: Handle<sys::ibv_context>,
-    port: Port,
+    port: u8,
+    gid_index: u8,
     peer_region: u64,
     peer_rkey: u32,
 }
@@ -82,7 +84,9 @@ impl Device for Nic {
     fn connect(&mut self, peer: &Endpoint, mtu: usize, options: &QpOptions) -> Result<()> {
         (self.peer_region, self.peer_rkey) = (peer.region_address, peer.rkey);
         let mut pairs = self.qps.iter().zip(&peer.qpns);
-        pairs.try_for_each(|(qp, &qpn)| setup::connect(qp, &self.port, (peer.address, qpn), mtu, options))
+        pairs.try_for_each(|(qp, &qpn)| {
+            setup::connect(qp, (self.port, self.gid_index), (peer.address, qpn), mtu, options)
+        })
     }
 
     fn memory(&mut self) -> &mut [u8] {

@@ -1,17 +1,17 @@
 //! Creates a device's objects and takes its QPs to the ready state.
 
-use std::ffi::CStr;
 use std::net::IpAddr;
 use std::ptr;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::Result;
 use farqp_verify::{Endpoint, QpOptions, Shape};
 use ibverbs_sys::ibv_qp_state::{IBV_QPS_INIT, IBV_QPS_RTR, IBV_QPS_RTS};
 use ibverbs_sys::{self as sys, ibv_access_flags as Access, ibv_qp_attr, ibv_qp_attr_mask as Mask};
 
 use super::Nic;
 use super::handle::{Handle, check};
-use crate::port::{self, Port};
+use super::inventory::{MTU_UNIT, open_device, ports};
+use crate::host::port;
 
 const ACCESS: u32 = Access::IBV_ACCESS_LOCAL_WRITE.0
     | Access::IBV_ACCESS_REMOTE_WRITE.0
@@ -20,26 +20,28 @@ const ACCESS: u32 = Access::IBV_ACCESS_LOCAL_WRITE.0
 /// The code for 2.56 ms: receive buffers come back as soon as the responder has read them.
 const RNR_TIMER: u8 = 16;
 const RNR_RETRY_FOREVER: u8 = 7;
-/// Verbs number the MTUs from 1, for twice this.
-const MTU_UNIT: usize = 128;
 
 pub fn open(address: IpAddr, shape: Shape) -> Result<(Nic, Endpoint)> {
-    let port = port::find(address)?;
+    let ports = ports(None)?;
+    let (port, gid) = port::find(&ports, address)?;
+    let gid_index = gid.index.try_into()?;
     let context = open_device(&port.device)?;
-    let mut port_attributes = sys::ibv_port_attr::default();
     let mut memory = vec![0; shape.memory_bytes];
-    let depth = shape.depth as u32;
     // SAFETY: each constructor gets live objects and is paired with its destructor. Locals drop in reverse
     // order and `Nic` in field order, so in both nothing outlives what it depends on.
     let nic = unsafe {
         let raw = context.as_ptr();
-        check(sys::ibv_query_port(raw, port.number, (&raw mut port_attributes).cast()), "query the port")?;
         let domain =
             Handle::new(sys::ibv_alloc_pd(raw), sys::ibv_dealloc_pd, "allocate a protection domain")?;
         let channel = sys::ibv_create_comp_channel(raw);
         let channel = Handle::new(channel, sys::ibv_destroy_comp_channel, "create a completion channel")?;
-        let cq =
-            sys::ibv_create_cq(raw, (shape.qps * shape.depth) as i32, ptr::null_mut(), channel.as_ptr(), 0);
+        let cq = sys::ibv_create_cq(
+            raw,
+            (shape.qps * shape.depth.max(shape.send_depth)) as i32,
+            ptr::null_mut(),
+            channel.as_ptr(),
+            0,
+        );
         let cq = Handle::new(cq, sys::ibv_destroy_cq, "create a CQ for --qps times --depth entries")?;
         let region =
             sys::ibv_reg_mr(domain.as_ptr(), memory.as_mut_ptr().cast(), memory.len(), ACCESS as i32);
@@ -50,8 +52,8 @@ pub fn open(address: IpAddr, shape: Shape) -> Result<(Nic, Endpoint)> {
                 send_cq: cq.as_ptr(),
                 recv_cq: cq.as_ptr(),
                 cap: sys::ibv_qp_cap {
-                    max_send_wr: depth,
-                    max_recv_wr: depth,
+                    max_send_wr: shape.send_depth as u32,
+                    max_recv_wr: shape.depth as u32,
                     max_send_sge: 1,
                     max_recv_sge: 1,
                     max_inline_data: 0,
@@ -66,52 +68,48 @@ pub fn open(address: IpAddr, shape: Shape) -> Result<(Nic, Endpoint)> {
             )
         };
         let qps = (0..shape.qps).map(create_qp).collect::<Result<_>>()?;
-        Nic { qps, region, memory, cq, channel, _domain: domain, context, port, peer_region: 0, peer_rkey: 0 }
+        Nic {
+            qps,
+            region,
+            memory,
+            cq,
+            channel,
+            _domain: domain,
+            context,
+            port: port.number,
+            gid_index,
+            peer_region: 0,
+            peer_rkey: 0,
+        }
     };
     let endpoint = Endpoint {
         address,
         qpns: nic.qps.iter().map(|qp| qp.get().qp_num).collect(),
-        mtu: MTU_UNIT << port_attributes.active_mtu,
+        mtu: port.roce_mtu as usize,
         region_address: nic.memory.as_ptr() as u64,
         rkey: nic.region.get().rkey,
     };
     Ok((nic, endpoint))
 }
 
-fn open_device(name: &CStr) -> Result<Handle<sys::ibv_context>> {
-    let mut count = 0;
-    // SAFETY: the list has `count` entries, and an open device stays valid after the list is freed.
-    unsafe {
-        let list = sys::ibv_get_device_list(&mut count);
-        ensure!(!list.is_null(), "cannot list RDMA devices");
-        let mut devices = (0..count as usize).map(|index| *list.add(index));
-        let device = devices.find(|&device| CStr::from_ptr(sys::ibv_get_device_name(device)) == name);
-        let context = device.context("the RDMA device went away").and_then(|device| {
-            Handle::new(sys::ibv_open_device(device), sys::ibv_close_device, "open the device")
-        });
-        sys::ibv_free_device_list(list);
-        context
-    }
-}
-
 pub fn connect(
     qp: &Handle<sys::ibv_qp>,
-    port: &Port,
+    (port_num, sgid_index): (u8, u8),
     (peer, peer_qpn): (IpAddr, u32),
     mtu: usize,
     options: &QpOptions,
 ) -> Result<()> {
     let route = sys::ibv_global_route {
-        dgid: sys::ibv_gid { raw: port::gid_of(peer) },
-        sgid_index: port.gid_index,
+        dgid: sys::ibv_gid { raw: gid_of(peer) },
+        sgid_index,
         hop_limit: 64,
         ..Default::default()
     };
     let attributes = ibv_qp_attr {
-        port_num: port.number,
+        port_num,
         qp_access_flags: ACCESS,
-        ah_attr: sys::ibv_ah_attr { grh: route, is_global: 1, port_num: port.number, ..Default::default() },
-        path_mtu: (mtu / MTU_UNIT).ilog2(),
+        ah_attr: sys::ibv_ah_attr { grh: route, is_global: 1, port_num, ..Default::default() },
+        path_mtu: (mtu as u32 / MTU_UNIT).ilog2(),
         dest_qp_num: peer_qpn,
         rq_psn: options.psn,
         sq_psn: options.psn,
@@ -155,4 +153,11 @@ pub fn connect(
         )?;
     }
     Ok(())
+}
+
+fn gid_of(address: IpAddr) -> [u8; 16] {
+    match address {
+        IpAddr::V4(v4) => v4.to_ipv6_mapped().octets(),
+        IpAddr::V6(v6) => v6.octets(),
+    }
 }

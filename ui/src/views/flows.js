@@ -40,7 +40,7 @@ export function flowsView(tunnel, sought) {
   const search = h("input", {
     type: "search",
     value: sought,
-    placeholder: "Address, process, or QP 17",
+    placeholder: "Address, name or QP",
     "aria-label": "Search flows",
     input: () => ask({ search: search.value.replace(/\bqp\b/gi, "QP") }),
   });
@@ -93,7 +93,10 @@ export function flowsView(tunnel, sought) {
         nothing,
         total === 0 &&
           (query.search
-            ? empty("No flow matches", "Search for a part of an address, a host, a process, or a QP's number.")
+            ? empty(
+              "No flow matches",
+              "Search for a part of an address, a host, a process, or a QP's number.",
+            )
             : empty("No flows", "One appears when a host sends on an RC queue pair to a remote prefix.")),
       );
       [list.hidden, pager.hidden] = [total === 0, total <= PAGE];

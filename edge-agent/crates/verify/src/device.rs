@@ -28,6 +28,8 @@ pub struct Shape {
     pub qps: usize,
     /// The size of each QP's send and receive queue, and its limit of open READs and atomics.
     pub depth: usize,
+    /// A longer send queue, for a requester that posts more than the workload does.
+    pub send_depth: usize,
     pub memory_bytes: usize,
 }
 

@@ -20,8 +20,10 @@ use anyhow::{Context, Result};
 use clap::value_parser;
 
 pub use device::{Completion, CompletionKind, Device, Endpoint, Op, Shape, Work};
-pub use protocol::QpOptions;
+pub use protocol::{PATIENCE, PeerError, QpOptions};
 pub use report::{Outcome, Report};
+pub use requester::Session;
+pub use responder::serve;
 
 /// The command line of `verify`, for either role.
 #[derive(Clone, Debug, clap::Args)]
@@ -67,13 +69,20 @@ pub fn run<D: Device>(args: &Args) -> Result<ExitCode> {
         let listener =
             TcpListener::bind(responder).with_context(|| format!("cannot listen on {responder}"))?;
         eprintln!("listening on {}", listener.local_addr()?);
-        responder::serve::<D>(listener.accept()?.0, args.address)?;
+        serve::<D>(listener.accept()?.0, args.address, protocol::MAX_MEMORY_BYTES)?;
         return Ok(ExitCode::SUCCESS);
     }
-    let stream = TcpStream::connect_timeout(&responder, protocol::PATIENCE).with_context(|| {
+    let stream = TcpStream::connect_timeout(&responder, PATIENCE).with_context(|| {
         format!("cannot reach {responder}; run `verify --listen {responder}` on that host first")
     })?;
-    let report = requester::run::<D>(stream, args)?;
+    let report = request::<D>(stream, args)?;
     println!("{}", if args.json { serde_json::to_string(&report)? } else { report.to_string() });
     Ok(if report.outcome == Outcome::Intact { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+}
+
+fn request<D: Device>(stream: TcpStream, args: &Args) -> Result<Report> {
+    let mut session = Session::<D>::open(stream, args.address, args.qp, args.qp.depth.into(), PATIENCE)?;
+    let Session { local, peer, mtu, .. } = &session;
+    eprintln!("connected {} QPs from {} to {}, RoCE MTU {mtu}", args.qp.qps, local.address, peer.address);
+    session.verify(&args.workload, &|finding| eprintln!("{finding}"))
 }

@@ -1,14 +1,14 @@
 //! What the two hosts tell each other over TCP: one JSON value a line.
 //!
-//! The requester sends [`Hello`] and gets the responder's [`Endpoint`]. Then each list of one [`Check`] per QP
-//! gets a list of [`QpState`], until the requester closes the connection.
+//! The requester sends [`Hello`] and gets the responder's [`Endpoint`], or why there is none. Then each list
+//! of one [`Check`] per QP gets a list of [`QpState`], until the requester closes the connection.
 
-use std::io::{BufRead, BufReader, Read, Write};
+use std::io::{self, BufRead, BufReader, Read, Write};
 use std::net::{IpAddr, TcpStream};
 use std::ops::Range;
 use std::time::Duration;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Result, ensure};
 use clap::value_parser;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
@@ -17,8 +17,8 @@ use crate::{Endpoint, Shape};
 
 /// How long the requester waits for any sign of progress before it gives up.
 pub const PATIENCE: Duration = Duration::from_secs(60);
-/// A peer can make this host register no more than this.
-const MAX_MEMORY_BYTES: u64 = 2 << 30;
+/// A peer can make `verify` register no more than this.
+pub const MAX_MEMORY_BYTES: u64 = 2 << 30;
 /// Holds the receipts of a round of a million messages.
 const MAX_LINE_BYTES: u64 = 64 << 20;
 
@@ -76,15 +76,16 @@ impl QpOptions {
         start..start + self.slot_bytes()
     }
 
-    pub(crate) fn shape(&self) -> Result<Shape> {
+    pub(crate) fn shape(&self, max_bytes: u64) -> Result<Shape> {
         let bytes = u64::from(self.qps) * self.slots_per_qp() as u64 * self.slot_bytes() as u64;
         ensure!(
-            (1..=MAX_MEMORY_BYTES).contains(&bytes) && self.depth > 0,
-            "this workload needs {} MiB and the limit is {}; lower --qps, --depth or --max-size",
+            (1..=max_bytes).contains(&bytes) && self.depth > 0,
+            "this workload needs {} MiB and the limit is {}; use fewer QPs, a lower depth or smaller messages",
             bytes >> 20,
-            MAX_MEMORY_BYTES >> 20
+            max_bytes >> 20
         );
-        Ok(Shape { qps: self.qps.into(), depth: self.depth.into(), memory_bytes: bytes as usize })
+        let depth = self.depth.into();
+        Ok(Shape { qps: self.qps.into(), depth, send_depth: depth, memory_bytes: bytes as usize })
     }
 
     /// The RoCE MTU of the connection, provided that the peer brings the agreed QPs.
@@ -125,38 +126,66 @@ pub struct QpState {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, Serialize)]
 pub struct Receipt(pub usize, pub Option<u32>, pub u32);
 
-pub struct Connection(BufReader<TcpStream>);
+/// Why the other host takes no further part.
+#[derive(Clone, Debug, thiserror::Error)]
+pub enum PeerError {
+    #[error("the peer closed the connection")]
+    Gone,
+    #[error("no answer from the peer")]
+    Silent,
+    #[error("the peer does not speak `verify`")]
+    Foreign,
+    #[error("the peer says: {}", .0.escape_debug())]
+    Refused(String),
+}
+
+impl From<io::Error> for PeerError {
+    fn from(error: io::Error) -> Self {
+        use io::ErrorKind::{BrokenPipe, ConnectionReset, UnexpectedEof};
+        if matches!(error.kind(), BrokenPipe | ConnectionReset | UnexpectedEof) {
+            Self::Gone
+        } else {
+            Self::Silent
+        }
+    }
+}
+
+pub struct Connection {
+    stream: BufReader<TcpStream>,
+    /// After a failure, a late answer could pass for the next one.
+    failure: Option<PeerError>,
+}
 
 impl Connection {
     pub fn new(stream: TcpStream, timeout: Option<Duration>) -> Result<Self> {
         stream.set_nodelay(true)?;
         stream.set_read_timeout(timeout)?;
-        Ok(Self(BufReader::new(stream)))
+        Ok(Self { stream: BufReader::new(stream), failure: None })
     }
 
     pub fn local_address(&self) -> Result<IpAddr> {
-        Ok(self.0.get_ref().local_addr()?.ip().to_canonical())
+        Ok(self.stream.get_ref().local_addr()?.ip().to_canonical())
     }
 
-    pub fn send(&mut self, message: &impl Serialize) -> Result<()> {
-        let mut line = serde_json::to_vec(message)?;
+    pub fn send(&mut self, message: &impl Serialize) -> Result<(), PeerError> {
+        let mut line = serde_json::to_vec(message).expect("plain data");
         line.push(b'\n');
-        self.0.get_mut().write_all(&line).context("the peer went away")
+        Ok(self.stream.get_mut().write_all(&line)?)
     }
 
-    /// `None` once the peer has closed the connection.
-    pub fn receive<T: DeserializeOwned>(&mut self) -> Result<Option<T>> {
+    pub fn receive<T: DeserializeOwned>(&mut self) -> Result<T, PeerError> {
         let mut line = Vec::new();
-        let len = (&mut self.0)
-            .take(MAX_LINE_BYTES)
-            .read_until(b'\n', &mut line)
-            .context("no answer from the peer")?;
-        (len > 0)
-            .then(|| serde_json::from_slice(&line).context("the peer does not speak `verify`"))
-            .transpose()
+        if (&mut self.stream).take(MAX_LINE_BYTES).read_until(b'\n', &mut line)? == 0 {
+            return Err(PeerError::Gone);
+        }
+        serde_json::from_slice(&line).map_err(|_| PeerError::Foreign)
     }
 
-    pub fn expect<T: DeserializeOwned>(&mut self) -> Result<T> {
-        self.receive()?.context("the peer closed the connection; see its output")
+    pub fn ask<T: DeserializeOwned>(&mut self, question: &impl Serialize) -> Result<T, PeerError> {
+        if let Some(failure) = &self.failure {
+            return Err(failure.clone());
+        }
+        let answer = self.send(question).and_then(|()| self.receive());
+        answer.inspect_err(|failure| self.failure = Some(failure.clone()))
     }
 }

@@ -35,10 +35,8 @@ pub struct Report {
 }
 
 impl Report {
-    /// Also says so at once, since the rest of a failed run can take long.
     pub(crate) fn note(&mut self, outcome: Outcome, finding: String) {
         if outcome > self.outcome {
-            eprintln!("{finding}");
             self.outcome = outcome;
             self.finding = Some(finding);
         }

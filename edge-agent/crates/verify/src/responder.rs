@@ -8,8 +8,8 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail};
 
-use crate::protocol::{self, Check, Connection, Hello, PATIENCE, QpOptions, QpState, Receipt};
-use crate::{Completion, CompletionKind, Device};
+use crate::protocol::{self, Check, Connection, Hello, PATIENCE, PeerError, QpOptions, QpState, Receipt};
+use crate::{Completion, CompletionKind, Device, Endpoint};
 
 /// How long a check can go unnoticed while this thread waits for completions.
 const TURN: Duration = Duration::from_millis(10);
@@ -22,40 +22,43 @@ struct Responder<D> {
     receipts: Vec<Vec<Receipt>>,
 }
 
-pub fn serve<D: Device>(stream: TcpStream, address: Option<IpAddr>) -> Result<()> {
+/// Serves one requester until it closes the connection, and registers at most `max_bytes` for it.
+pub fn serve<D: Device>(stream: TcpStream, address: Option<IpAddr>, max_bytes: u64) -> Result<()> {
     let mut connection = Connection::new(stream.try_clone()?, Some(PATIENCE))?;
-    let Hello { options, endpoint: peer } = connection.expect()?;
-    let shape = options.shape()?;
-    let (mut device, endpoint) = D::open(address.unwrap_or(connection.local_address()?), shape)?;
-    device.connect(&peer, options.agree(&endpoint, &peer)?, &options)?;
-    for qp in 0..shape.qps {
-        protocol::preset(qp, &mut device.memory()[options.target(qp)]);
-        for id in 0..shape.depth as u64 {
-            device.post_receive(qp, id, options.buffer(qp, id))?;
-        }
-    }
+    let hello = connection.receive()?;
+    let prepared = Responder::<D>::prepare(address.unwrap_or(connection.local_address()?), &hello, max_bytes);
+    connection
+        .send(&prepared.as_ref().map(|(_, endpoint)| endpoint).map_err(|error| format!("{error:#}")))?;
+    let (mut responder, _) = prepared?;
 
     // A round may take any time.
     let mut incoming = Connection::new(stream, None)?;
     let (sender, checks) = mpsc::sync_channel(1);
-    thread::spawn(move || {
-        while let Some(check) = incoming.receive::<Vec<Check>>().transpose()
-            && sender.send(check).is_ok()
-        {}
-    });
-    connection.send(&endpoint)?;
-
-    let mut responder = Responder { device, options, receipts: vec![Vec::new(); shape.qps] };
+    thread::spawn(move || while sender.send(incoming.receive::<Vec<Check>>()).is_ok() {});
     loop {
         match checks.try_recv() {
+            Ok(Err(PeerError::Gone)) | Err(TryRecvError::Disconnected) => return Ok(()),
             Ok(check) => connection.send(&responder.answer(&check?)?)?,
             Err(TryRecvError::Empty) => responder.receive()?,
-            Err(TryRecvError::Disconnected) => return Ok(()),
         }
     }
 }
 
 impl<D: Device> Responder<D> {
+    fn prepare(address: IpAddr, hello: &Hello, max_bytes: u64) -> Result<(Self, Endpoint)> {
+        let &Hello { options, endpoint: ref peer } = hello;
+        let shape = options.shape(max_bytes)?;
+        let (mut device, endpoint) = D::open(address, shape)?;
+        device.connect(peer, options.agree(&endpoint, peer)?, &options)?;
+        for qp in 0..shape.qps {
+            protocol::preset(qp, &mut device.memory()[options.target(qp)]);
+            for id in 0..shape.depth as u64 {
+                device.post_receive(qp, id, options.buffer(qp, id))?;
+            }
+        }
+        Ok((Self { device, options, receipts: vec![Vec::new(); shape.qps] }, endpoint))
+    }
+
     fn receive(&mut self) -> Result<()> {
         let mut completions = Vec::new();
         self.device.wait(TURN, &mut completions)?;

@@ -156,8 +156,8 @@ fn outcome(fault: Fault, ops: &str) -> Outcome {
     let args = parse(&format!("--qps 1 --max-size 4096 --count {COUNT} --ops {ops}"));
     let listener = TcpListener::bind(args.responder).unwrap();
     let stream = TcpStream::connect(listener.local_addr().unwrap()).unwrap();
-    let responder = thread::spawn(move || responder::serve::<Fake>(listener.accept()?.0, None));
-    let report = requester::run::<Fake>(stream, &args).unwrap();
+    let responder = thread::spawn(move || serve::<Fake>(listener.accept()?.0, None, 1 << 20));
+    let report = request::<Fake>(stream, &args).unwrap();
     responder.join().unwrap().unwrap();
     report.outcome
 }
@@ -187,6 +187,6 @@ fn each_planted_fault_gets_its_outcome() {
 
 #[test]
 fn an_oversized_workload_says_what_to_lower() {
-    let error = parse("--qps 4096 --max-size 1048576").qp.shape().unwrap_err();
-    assert!(error.to_string().ends_with("lower --qps, --depth or --max-size"), "{error}");
+    let error = parse("--qps 4096 --max-size 1048576").qp.shape(1 << 30).unwrap_err();
+    assert!(error.to_string().ends_with("a lower depth or smaller messages"), "{error}");
 }

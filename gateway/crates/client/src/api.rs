@@ -122,8 +122,11 @@ fn trusting(ca_file: Option<&Path>) -> anyhow::Result<TlsConfig> {
     let chain = ca_file.map(read_chain).transpose()?.unwrap_or_default();
     let roots: Vec<_> =
         chain.iter().map(|certificate| Certificate::from_der(certificate).to_owned()).collect();
+    let provider = rustls::crypto::aws_lc_rs::default_provider();
+    // The first draw gathers entropy. Soon after boot that takes seconds, which are not the gateway's fault.
+    provider.secure_random.fill(&mut [0]).map_err(rustls::Error::from)?;
     Ok(TlsConfig::builder()
-        .unversioned_rustls_crypto_provider(Arc::new(rustls::crypto::aws_lc_rs::default_provider()))
+        .unversioned_rustls_crypto_provider(Arc::new(provider))
         .root_certs(RootCerts::new_with_certs(&roots))
         .build())
 }

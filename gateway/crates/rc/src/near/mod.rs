@@ -11,6 +11,7 @@ mod pacer;
 mod requests;
 mod responses;
 mod snapshot;
+mod unanswered;
 
 use farqp_base::{Buffer, Instant};
 use farqp_wire::roce::{Qpn, RcPacket};
@@ -19,6 +20,7 @@ use slotmap::SlotMap;
 
 use self::flow::{Ended, Flow, Usage};
 use self::marks::Marks;
+use self::unanswered::Unanswered;
 use crate::agenda::Agenda;
 use crate::context::{Context, Shared};
 use crate::key::{Hosts, NearId, Qp};
@@ -46,6 +48,7 @@ pub(crate) struct NearSide {
     by_response_stream: FxHashMap<StreamId, NearId>,
     agenda: Agenda<NearId>,
     marks: Marks,
+    unanswered: Unanswered,
 }
 
 impl NearSide {
@@ -83,6 +86,7 @@ impl NearSide {
         }
         let id = self.flows.insert(Box::new(Flow::new(cx, responder, packet)));
         self.by_responder.insert(responder, id);
+        self.unanswered.forget(cx.now, responder);
         cx.shared.stats.flows_opened += 1;
         Ok(id)
     }
@@ -156,6 +160,9 @@ impl NearSide {
         let Some(mut flow) = self.flows.remove(id) else { return };
         if flow.has_completed_early() {
             flow.report_failure(cx.shared, cause);
+        }
+        if !flow.ledger.is_drained() && !flow.ledger.is_established() {
+            self.unanswered.keep(cx.now, flow.responder, flow.snapshot(cx.now, &cx.shared.estimate.latest));
         }
         if let Some(hint) = flow.hint {
             cx.shared.connections.note_position(flow.responder, hint, psn_of(flow.ledger.confirmed()));
@@ -297,7 +304,10 @@ impl NearSide {
     }
 
     pub fn snapshots(&self, now: Instant, estimate: Estimate) -> impl Iterator<Item = FlowSnapshot> {
-        self.flows.values().map(move |flow| flow.snapshot(now, &estimate))
+        self.flows
+            .values()
+            .map(move |flow| flow.snapshot(now, &estimate))
+            .chain(self.unanswered.snapshots(now))
     }
 }
 

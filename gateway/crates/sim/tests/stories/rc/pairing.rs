@@ -90,3 +90,19 @@ fn a_new_flow_pairs_ahead_of_bulk_data() {
         assert!(sim.latency(newcomer, 1.0) < ms(75), "{:?}", sim.latency(newcomer, 1.0));
     }
 }
+
+#[test]
+fn a_flow_that_nobody_answers_stays_listed_between_its_resends() {
+    let mut sim = Setup::new(wan()).qp(qp().with(|config| config.retry_count = 3)).start();
+    sim.allow_failures();
+    sim.tap(sim.host_of(Qp::FIRST.peer()), Direction::ToHost, |_| Verdict::Drop);
+    let write = sim.post_write(8);
+    while sim.status(write).is_none() {
+        sim.run_for(ms(100));
+        let [flow] = &sim.flows(Site::A)[..] else { panic!("one flow at {:?}", sim.now()) };
+        assert!(matches!(flow.state, rc::FlowState::Pairing | rc::FlowState::Stalled), "{flow:?}");
+    }
+    assert!(stats(&sim, Site::A).flows_opened > 1);
+    sim.run_for(secs(11));
+    assert_eq!(sim.flows(Site::A), []);
+}
