@@ -16,7 +16,8 @@ pub fn boringtun_program() -> String {
 }
 
 pub fn boringtun(lab: &Lab) -> Result<Vec<Job>> {
-    wireguard(lab, &format!("{} --disable-drop-privileges", boringtun_program()))
+    // More threads reorder one flow's packets, and RoCE takes that for loss.
+    wireguard(lab, &format!("{} --threads 1 --disable-drop-privileges", boringtun_program()))
 }
 
 pub fn wireguard_go(lab: &Lab) -> Result<Vec<Job>> {

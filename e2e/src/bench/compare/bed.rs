@@ -1,6 +1,7 @@
 //! A lab with one carrier between its sites, and one measurement on it.
 
 use std::collections::BTreeMap;
+use std::net::SocketAddr;
 use std::thread::sleep;
 use std::time::{Duration, Instant};
 
@@ -61,7 +62,9 @@ impl Bed {
         let host_options = match carrier {
             Carrier::Plain | Carrier::WireguardGo | Carrier::Boringtun => {
                 let timeout = if links[0].loss > 0.0 { SHORT_ACK_TIMEOUT } else { "" };
-                format!("--port-mbps {} {timeout}", links[0].rate_bps / 1_000_000)
+                // WireGuard adds queues that outlast that time-out, unless it is kept well below the rate.
+                let share = if carrier == Carrier::Plain { 1 } else { 5 };
+                format!("--port-mbps {} {timeout}", links[0].rate_bps / 1_000_000 / share)
             }
             _ => String::new(),
         };
@@ -120,8 +123,11 @@ impl Bed {
 
     fn tcp(&self, nodes: [&Node; 2], address: &str, timing: Timing, options: &str) -> Result<Sample> {
         nodes.into_iter().try_for_each(tune_tcp)?;
-        let arguments = format!("stream {address} {options}");
-        self.watch(Load::between(nodes, [&arguments; 2], timing)?, timing)
+        // MPTCP's subflows arrive on the responder's other addresses.
+        let everywhere = format!("0.0.0.0:{}", address.parse::<SocketAddr>()?.port());
+        let [requester, responder] =
+            [address, &everywhere].map(|address| format!("stream {address} {options}"));
+        self.watch(Load::between(nodes, [&requester, &responder], timing)?, timing)
     }
 
     fn watch(&self, load: Load, timing: Timing) -> Result<Sample> {

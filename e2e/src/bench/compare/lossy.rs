@@ -52,7 +52,7 @@ fn goodput(carrier: Carrier) -> Row {
     // Those that collapse do so at once.
     let timing = match carrier {
         Cubic | Plain | Boringtun | WireguardGo => Timing::ms(500, 2000),
-        _ => Timing::ms(2000, 3000),
+        _ => Timing::ms(2500, 3500),
     };
     // A byte stream's goodput is counted in whole messages.
     let size = if carrier.is_byte_stream() { 16 << 10 } else { 1 << 20 };

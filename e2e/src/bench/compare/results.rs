@@ -160,11 +160,8 @@ mod tests {
         }
         let x = |carrier| results.figure("case", carrier, "x", 1.0);
         assert_eq!(results.runs.iter().map(|run| &run.started).collect::<Vec<_>>(), ["second", "third"]);
-        assert_eq!(x(Carrier::Plain).to_string(), "2.00 (1.00 to 4.00)");
-        assert_eq!(
-            x(Carrier::Exact).over(&x(Carrier::Plain)).to_string(),
-            "2.50 (2.00 to 3.00), none in 1 of 3"
-        );
+        assert_eq!(x(Carrier::Plain).to_string(), "2 (1 to 4)");
+        assert_eq!(x(Carrier::Exact).over(&x(Carrier::Plain)).to_string(), "2.50 (2 to 3), none in 1 of 3");
         assert_eq!(x(Carrier::Exact).over(&x(Carrier::Quinn)).to_string(), "");
     }
 }

@@ -67,8 +67,9 @@ impl fmt::Display for Series {
     }
 }
 
-/// To three digits, or to a whole number above that.
+/// To three digits. Counts and large figures are whole numbers.
 pub fn rounded(value: f64) -> String {
-    let decimals = if value == 0.0 { 0.0 } else { (2.0 - value.abs().log10().floor()).clamp(0.0, 4.0) };
+    let decimals =
+        if value.fract() == 0.0 { 0.0 } else { (2.0 - value.abs().log10().floor()).clamp(0.0, 4.0) };
     format!("{value:.*}", decimals as usize)
 }

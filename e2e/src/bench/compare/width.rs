@@ -13,8 +13,8 @@ use super::{Row, row};
 use crate::programs::load::Timing;
 
 const MBPS: u64 = 200;
-/// The deepest send queue that NICs commonly offer.
-const MAX_DEPTH: usize = 32_768;
+/// Nearly two bandwidth-delay products of 64-byte WRITEs, and less than the link model's devices can queue.
+const MAX_DEPTH: usize = 16_384;
 const ETHERNET_BYTES: f64 = 14.0;
 /// IPv4, UDP, BTH and ICRC.
 const ROCE_HEADER_BYTES: usize = 44;
@@ -188,7 +188,8 @@ pub fn sections(results: &Results) -> Vec<Section> {
             rows: "width::rate",
             text: "200 Mb/s and 50 ms, with eight bandwidth-delay products posted. Each line changes the first in one way. \
                    Plain RoCE has jumbo frames throughout, and one QP takes one path. The last column sets farqp against \
-                   plain RoCE less the tunnel's headers: below zero, farqp loses more than those explain."
+                   plain RoCE less the tunnel's headers: below zero, farqp loses more than those explain. At 64 B the \
+                   link is full at 180,000 packets a second, so a small machine's CPU limits both."
                 .into(),
             table: Table::new(
                 &["Change", "Plain RoCE, Mb/s", "farqp, Mb/s", "Times plain", "Beyond the headers, %"],

@@ -16,8 +16,10 @@ use serde::Serialize;
 
 /// After this many packets in one direction, the other gets its turn.
 const BATCH: usize = 64;
-/// Packets due this close together leave together, which saves a wakeup for each.
-const SHORTEST_SLEEP: Duration = Duration::from_micros(50);
+/// Packets of a steady stream move together this often, which saves a wakeup for each.
+const LONGEST_NAP: Duration = Duration::from_micros(200);
+/// Naps grow to that by steps, so that a lone packet or a short burst is on time.
+const NAP_STEP: Duration = Duration::from_micros(5);
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -125,15 +127,14 @@ pub fn run(args: Args) -> Result<ExitCode> {
     });
 
     let (clock, mut packet) = (WallClock::start(), vec![0; Buffer::MAX_LEN]);
-    let mut is_drained = true;
+    let (mut nap, mut is_drained) = (Duration::ZERO, true);
     loop {
         let next_arrival = pipes.iter().filter_map(Pipe::next_arrival).min();
         let mut timeout = next_arrival.map(|arrival| arrival - clock.now());
-        if timeout.is_some_and(|timeout| timeout < SHORTEST_SLEEP) {
-            // Newcomers wait for the same wakeup, unless some were left unread.
-            if is_drained {
-                std::thread::sleep(SHORTEST_SLEEP);
-            }
+        let is_steady = timeout.is_some_and(|timeout| timeout < LONGEST_NAP);
+        nap = if is_steady { LONGEST_NAP.min(nap + NAP_STEP) } else { Duration::ZERO };
+        if is_drained && timeout.is_some_and(|timeout| timeout < nap) {
+            std::thread::sleep(nap);
             timeout = Some(Duration::ZERO);
         }
         poller.wait(devices.iter().map(AsFd::as_fd), timeout)?;
