@@ -148,7 +148,7 @@ async fn briefing(
 #[into_params(parameter_in = Query)]
 #[serde(deny_unknown_fields)]
 struct TraceQuery {
-    #[param(schema_with = ip_address)]
+    #[param(schema_with = ip_address, required = true)]
     responder: IpAddr,
     responder_qpn: u32,
 }
