@@ -54,16 +54,30 @@ impl Gateway {
         };
         let keys = [keygen(&sites[0])?, keygen(&sites[1])?];
         for site in sites {
-            let (node, config, log) =
-                (site.node().clone(), file(site.place, "toml"), file(site.place, "log"));
+            let config = file(site.place, "toml");
             fs::write(
                 &config,
                 config_text(site.place, keys[1 - site.place.side].trim(), mode, paths) + extra,
             )?;
-            gateways.push(Gateway { job: launch(&node, &config, &log)?, node, config, log });
+            gateways.push(Gateway::start(site.node(), config)?);
         }
         gateways.iter().try_for_each(Gateway::wait_ready)?;
         Ok(gateways)
+    }
+
+    /// Its log goes beside the config.
+    pub fn start(node: &Node, config: PathBuf) -> Result<Self> {
+        let log = config.with_extension("log");
+        Ok(Self { job: launch(node, &config, &log, "")?, node: node.clone(), config, log })
+    }
+
+    pub fn status(&self) -> Result<Value> {
+        Ok(serde_json::from_str(&self.get("/api/v1/status")?)?)
+    }
+
+    /// How many there have been of this kind.
+    pub fn events(&self, kind: &str) -> Result<usize> {
+        Ok(self.get("/api/v1/events?limit=1000")?.matches(&format!("\"kind\":\"{kind}\"")).count())
     }
 
     pub fn wait_ready(&self) -> Result<()> {
@@ -106,7 +120,12 @@ impl Gateway {
     }
 
     pub fn restart(&mut self) -> Result<()> {
-        self.job = launch(&self.node, &self.config, &self.log)?;
+        self.restart_with("")
+    }
+
+    /// With these `NAME=value` words in its environment.
+    pub fn restart_with(&mut self, variables: &str) -> Result<()> {
+        self.job = launch(&self.node, &self.config, &self.log, variables)?;
         Ok(())
     }
 
@@ -119,11 +138,14 @@ impl Gateway {
 
     /// Changes the config file, and waits until the running gateway has loaded it.
     pub fn reload_with(&self, old: &str, new: &str) -> Result<()> {
-        let reloads = || anyhow::Ok(self.get("/api/v1/events")?.matches("config_changed").count());
-        let before = reloads()?;
         self.edit_config(old, new)?;
+        self.reload()
+    }
+
+    pub fn reload(&self) -> Result<()> {
+        let before = self.events("config_changed")?;
         self.job.signal("HUP")?;
-        wait_for("the reload", || Ok(reloads()? > before))
+        wait_for("the reload", || Ok(self.events("config_changed")? > before))
     }
 
     pub fn edit_config(&self, old: &str, new: &str) -> Result<()> {
@@ -135,6 +157,10 @@ impl Gateway {
     /// The shell words for a `farqp` subcommand that takes this gateway's config.
     pub fn command(&self, name: &str) -> String {
         format!("{} {name} --config {}", program("farqp"), quote_path(&self.config))
+    }
+
+    pub fn run(&self, subcommand: &str) -> Result<String> {
+        self.node.run(&self.command(subcommand))
     }
 
     /// Sends `request`, such as `DELETE /api/v1/config/tunnels/b`, with the token. Fails if it is refused.
@@ -179,9 +205,9 @@ impl Drop for Gateway {
     }
 }
 
-fn launch(node: &Node, config: &Path, log: &Path) -> Result<Job> {
+fn launch(node: &Node, config: &Path, log: &Path, variables: &str) -> Result<Job> {
     node.spawn(&format!(
-        "exec {} run --config {} >>{} 2>&1",
+        "{variables} exec {} run --config {} >>{} 2>&1",
         program("farqp"),
         quote_path(config),
         quote_path(log)

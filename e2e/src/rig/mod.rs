@@ -2,10 +2,11 @@
 
 pub mod filter;
 pub mod gateway;
-mod guests;
+pub mod guests;
 pub mod host;
 pub mod image;
 pub mod lab;
+pub mod machine;
 pub mod model_wan;
 pub mod netem;
 pub mod site;

@@ -6,7 +6,6 @@ use std::time::Duration;
 
 use anyhow::{Result, ensure};
 use libtest_mimic::Trial;
-use serde_json::Value;
 
 use super::trial;
 use crate::node::{Job, Namespace, Node, wait_for};
@@ -286,10 +285,7 @@ fn a_peer_reaches_only_the_lan(rig: &mut Rig) -> Result<()> {
 
     let [source, source6] = rig.host_addresses(1);
     let from_b = |to: String| format!("-I {} {to}", if to.contains(':') { &source6 } else { &source });
-    let dropped = |reason: &str| -> Result<Value> {
-        Ok(serde_json::from_str::<Value>(&rig.lab.gateways[0].get("/api/v1/status")?)?["drops"][reason]
-            .take())
-    };
+    let dropped = |reason: &str| anyhow::Ok(rig.lab.gateways[0].status()?["drops"][reason].take());
     ensure!(
         reaching(rig.host(1), &rig.host_addresses(0).map(from_b), rig.host(0))? == 6,
         "the LAN is out of reach"

@@ -48,7 +48,7 @@ pub fn rows(mode: Mode) -> Vec<Trial> {
 }
 
 /// Only `early` may lose what it has completed.
-fn honest_endings(mode: Mode) -> Vec<Outcome> {
+pub fn honest_endings(mode: Mode) -> Vec<Outcome> {
     [Intact, Failed].into_iter().chain((mode == Mode::Early).then_some(Lost)).collect()
 }
 

@@ -4,15 +4,20 @@ mod agent;
 mod api;
 mod applications;
 mod closed;
+mod day_two;
 mod diagnosis;
 mod early_stop;
 pub mod faults;
+mod hardship;
 mod interop;
 mod lan_port;
 mod limits;
 mod lossy;
+mod many_gateways;
 mod networks;
 mod operations;
+mod packages;
+mod standby;
 mod storage;
 mod wan;
 
@@ -61,6 +66,11 @@ pub fn run(Args { plain, pcap, mut arguments }: Args) -> ExitCode {
         .chain(agent::rows().into_iter().filter(|_| !plain))
         .chain(
             [
+                packages::rows,
+                standby::rows,
+                day_two::rows,
+                many_gateways::rows,
+                hardship::rows,
                 api::rows,
                 closed::rows,
                 early_stop::rows,

@@ -16,13 +16,13 @@ pub const HISTORY_SECS: usize = 3600;
 pub const RATE_WINDOW: Duration = Duration::from_secs(2);
 /// How long a counter that moved stays a finding. It outlasts the pauses between handshakes.
 const RECENT: Duration = Duration::from_secs(5);
-/// A tunnel that is new gets this long to come up before its silence is an event.
+/// A tunnel that is new, or has just begun a fresh session, gets this long to come up before its silence is an event.
 const GRACE: Duration = Duration::from_secs(3);
 /// A finding that comes and goes is recorded at most this often.
 const REPEAT_AFTER: Duration = Duration::from_secs(60);
 
 pub struct Monitor {
-    started: Instant,
+    down_since: Instant,
     rate_meter: Meter<TunnelSnapshot>,
     recent_meter: Meter<TunnelSnapshot>,
     history: VecDeque<Point>,
@@ -34,7 +34,7 @@ pub struct Monitor {
 impl Monitor {
     pub fn new(now: Instant) -> Self {
         Self {
-            started: now,
+            down_since: now,
             rate_meter: Meter::new(RATE_WINDOW),
             recent_meter: Meter::new(RECENT),
             history: VecDeque::new(),
@@ -92,6 +92,9 @@ impl Monitor {
 
     /// Records what is new in `status`.
     pub fn report(&mut self, now: Instant, status: &TunnelStatus, journal: &Journal) {
+        if self.state == State::Up {
+            self.down_since = now;
+        }
         let record = |severity, kind, message: &str| {
             journal.record(Event::new(severity, kind, message).of(&status.name))
         };
@@ -101,7 +104,7 @@ impl Monitor {
             _ => {}
         }
         self.recorded.retain(|(_, seen)| now - *seen < REPEAT_AFTER);
-        let in_grace = |kind| kind == findings::NO_ANSWER && now - self.started < GRACE;
+        let in_grace = |kind| kind == findings::NO_ANSWER && now - self.down_since < GRACE;
         for finding in
             status.findings.iter().filter(|finding| !finding.has_own_events && !in_grace(finding.kind))
         {
