@@ -14,10 +14,10 @@ use crate::rig::filter::Filter;
 use crate::rig::gateway::{Gateway, Mode};
 use crate::rig::testbed::{Setup, Testbed};
 
-pub type Fault = (&'static str, fn(&mut Testbed) -> Result<()>);
+type Fault = (&'static str, fn(&mut Testbed) -> Result<()>);
 
 /// Both gateways keep running.
-pub const NETWORK_AND_HOST: [Fault; 7] = [
+const NETWORK_AND_HOST: [Fault; 7] = [
     ("loss_on_near_lan", |bed| lan_loss(bed, 0)),
     ("loss_on_far_lan", |bed| lan_loss(bed, 1)),
     ("short_outage", short_outage),
@@ -26,7 +26,7 @@ pub const NETWORK_AND_HOST: [Fault; 7] = [
     ("qpns_reused", qpns_reused),
     ("long_rnr", long_rnr),
 ];
-pub const FAR_GATEWAY_KILLED: Fault = ("far_gateway_killed", |bed| restart(bed, 1, &[Intact]));
+const FAR_GATEWAY_KILLED: Fault = ("far_gateway_killed", |bed| restart(bed, 1, &[Intact]));
 const NEAR_GATEWAY: [Fault; 2] = [
     ("near_gateway_killed", |bed| restart(bed, 0, &honest_endings(bed.setup.mode))),
     ("nothing_leaks", nothing_leaks),

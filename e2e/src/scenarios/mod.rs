@@ -36,8 +36,8 @@ use crate::rig::testbed::{Setup, Testbed};
 /// Scenarios mostly wait for round trips, so a few share two cores well.
 const AT_ONCE: usize = 4;
 
-/// These need the CPU to themselves: one runs a gateway under emulation, and the other rations it.
-const ALONE: [&str; 2] = ["networks::vlan", "limits::gateway_cpu"];
+/// These need the CPU to themselves: for a gateway under emulation, to ration it, or for VRRP's timers.
+const ALONE: [&str; 3] = ["networks::vlan", "limits::gateway_cpu", "standby"];
 
 static CPU: RwLock<()> = RwLock::new(());
 static CAPTURE: AtomicBool = AtomicBool::new(false);

@@ -136,3 +136,15 @@ fn follows_a_reroute_there_and_back() {
         assert!(sim.measure(secs(20)) > 0.95 * capacity_bps(&link) && sim.queue_delay(0, 0.5) < link.rtt / 4);
     }
 }
+
+/// Each direction's round trips include the other's queue.
+#[test]
+fn bulk_both_ways_fills_both_directions() {
+    let link = Link::rtt_ms(50);
+    let (mut sim, ways) = (Sim::new(link.clone()), [Qp::FIRST, Qp::FIRST.peer()]);
+    ways.iter().for_each(|&qp| sim.start(qp, bulk(&link)));
+    sim.run_for(secs(3));
+    sim.measure(secs(2));
+    let shares = ways.map(|qp| sim.goodput_bps(qp) / capacity_bps(&link));
+    assert!(shares.iter().all(|&share| share > 0.95), "{shares:?}");
+}
