@@ -8,6 +8,7 @@ use axum::http::StatusCode;
 use farqp_client::agent::{Briefing, HostReport, MAX_PROBES, Trace, TunnelBriefing};
 use farqp_engine::rc::{FlowState, Role};
 use serde::{Deserialize, Serialize};
+use utoipa::openapi::{RefOr, Schema};
 use utoipa::{IntoParams, ToSchema};
 use utoipa_axum::router::OpenApiRouter;
 use utoipa_axum::routes;
@@ -144,12 +145,25 @@ async fn briefing(
     }))
 }
 
+/// A type of its own, since utoipa describes every `schema_with` parameter as optional.
+#[derive(Deserialize)]
+#[serde(transparent)]
+struct Address(IpAddr);
+
+impl utoipa::PartialSchema for Address {
+    fn schema() -> RefOr<Schema> {
+        ip_address().into()
+    }
+}
+
+impl ToSchema for Address {}
+
 #[derive(Deserialize, IntoParams)]
 #[into_params(parameter_in = Query)]
 #[serde(deny_unknown_fields)]
 struct TraceQuery {
-    #[param(schema_with = ip_address, required = true)]
-    responder: IpAddr,
+    #[param(inline)]
+    responder: Address,
     responder_qpn: u32,
 }
 
@@ -167,7 +181,7 @@ async fn trace(
     let flow = flows.iter().map(|status| &status.flow).find(|flow| {
         flow.role == Role::Near
             && addresses.contains(&flow.name.requester)
-            && (flow.name.responder, flow.name.responder_qpn) == (query.responder, query.responder_qpn)
+            && (flow.name.responder, flow.name.responder_qpn) == (query.responder.0, query.responder_qpn)
     });
     Ok(Json(match flow.map(|flow| flow.state) {
         None => Trace::Unseen,
