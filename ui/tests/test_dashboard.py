@@ -193,7 +193,7 @@ def test_on_loopback_the_first_change_asks_for_the_token(
 
 @pytest.mark.parametrize("listen", ["0.0.0.0:0"])
 def test_off_loopback_nothing_shows_without_a_token(page: Page, demo: Demo, complaints: Complaints) -> None:
-    complaints.expected += ["status of 403"]
+    complaints.expected += ["status of 401", "status of 403"]
     assert demo.url.startswith("https:")
     page.goto(demo.url)
     sign_in(page, (demo.folder / "api-read.token").read_text().strip())

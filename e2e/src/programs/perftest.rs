@@ -6,6 +6,10 @@ use crate::node::Job;
 use crate::rig::host::{GID_INDEX, Host, new_port};
 use crate::rig::testbed::Testbed;
 
+/// With `-R` the client connects a second time, and doesn't wait for a slow server to listen again.
+const NOBODY_LISTENS: &str = "RDMA_CM_EVENT_REJECTED; error: 8";
+const ATTEMPTS: usize = 4;
+
 /// Runs `ib_VERB_bw` for `count` messages and returns its average in Mb/s.
 pub fn bandwidth(bed: &Testbed, verb: &str, count: u64, options: &str) -> Result<f64> {
     run(bed, verb, count, &format!("-n {count} {options}"))
@@ -23,9 +27,13 @@ pub fn bandwidth_for(
 }
 
 fn run(bed: &Testbed, verb: &str, count: u64, options: &str) -> Result<f64> {
-    let port = new_port();
-    let [client, server] = commands(bed, &format!("ib_{verb}_bw -p {port} -N -Q 1 {options}"));
-    let output = bed.client_server(port, &server, &client)?;
+    let mut attempts = (0..ATTEMPTS).map(|_| {
+        let port = new_port();
+        let [client, server] = commands(bed, &format!("ib_{verb}_bw -p {port} -N -Q 1 {options}"));
+        bed.client_server(port, &server, &client)
+    });
+    let came_too_soon = |error: &anyhow::Error| format!("{error:#}").contains(NOBODY_LISTENS);
+    let output = attempts.find(|outcome| !outcome.as_ref().is_err_and(came_too_soon)).context(NOBODY_LISTENS)??;
     let row = output.lines().skip_while(|line| !line.contains("BW average[MB/sec]")).nth(1);
     let columns: Vec<f64> =
         row.unwrap_or_default().split_whitespace().map_while(|word| word.parse().ok()).collect();

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Result, ensure};
 
 use super::site::Site;
-use crate::node::{Job, Node, wait_for};
+use crate::node::{Job, Node, PATIENCE, wait_for};
 use crate::paths::{self, quote, quote_path};
 
 pub struct Machine {
@@ -43,9 +43,10 @@ impl Machine {
         ))
     }
 
+    /// As by pulling the plug.
     pub fn power_off(&self) -> Result<()> {
-        Node::Harness.run(&format!("kill {}", self.container.pid()))?;
-        self.container.succeed().map(drop)
+        Node::Harness.run(&format!("kill -KILL $(pgrep --parent {} systemd)", self.container.pid()))?;
+        self.container.wait(PATIENCE).map(drop)
     }
 
     pub fn power_on(&mut self) -> Result<()> {

@@ -48,7 +48,9 @@ impl Controller {
         let rtt = round.min_rtt.min(self.base_rtt + self.target_queue());
         let was_doubling = was_starting && round.min_flight > 0.3 * round.max_flight;
         let delivered = if round.was_steady() || was_doubling {
-            (round.arrived_bytes / secs * rtt).clamp(round.used() / 8.0, round.max_flight)
+            // Lost reports stretch a round, and would make the path look slower than its flight shows.
+            let by_flight = round.min_flight * (1.0 - round.tally.rate()) * rtt / round.min_rtt;
+            (round.arrived_bytes / secs * rtt).max(by_flight).clamp(round.used() / 8.0, round.max_flight)
         } else {
             round.used() * (1.0 - round.tally.rate()).max(0.25)
         };
