@@ -33,7 +33,8 @@ fn run(bed: &Testbed, verb: &str, count: u64, options: &str) -> Result<f64> {
         bed.client_server(port, &server, &client)
     });
     let came_too_soon = |error: &anyhow::Error| format!("{error:#}").contains(NOBODY_LISTENS);
-    let output = attempts.find(|outcome| !outcome.as_ref().is_err_and(came_too_soon)).context(NOBODY_LISTENS)??;
+    let output =
+        attempts.find(|outcome| !outcome.as_ref().is_err_and(came_too_soon)).context(NOBODY_LISTENS)??;
     let row = output.lines().skip_while(|line| !line.contains("BW average[MB/sec]")).nth(1);
     let columns: Vec<f64> =
         row.unwrap_or_default().split_whitespace().map_while(|word| word.parse().ok()).collect();

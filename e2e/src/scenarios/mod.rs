@@ -22,8 +22,8 @@ mod storage;
 mod wan;
 
 use std::process::ExitCode;
-use std::sync::RwLock;
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Mutex, RwLock};
 use std::time::Instant;
 
 use anyhow::{Context, Result, ensure};
@@ -39,6 +39,19 @@ const AT_ONCE: usize = 4;
 /// These need the CPU to themselves: for a gateway under emulation, to ration it, or for VRRP's timers.
 const ALONE: [&str; 3] = ["networks::vlan", "limits::gateway_cpu", "standby"];
 
+/// What a starved guest or gateway causes. A wrong byte, a leak or a wrong answer never gets a second run.
+const TIME_OUTS: [&str; 7] = [
+    "retry counter exceeded",
+    "RetryExceeded",
+    "waited 120s for",
+    "still runs after",
+    "ended too soon",
+    "traffic ended before",
+    "`farqp flows` named",
+];
+const MAX_SECOND_RUNS: usize = 8;
+
+static TIMED_OUT: Mutex<Vec<String>> = Mutex::new(Vec::new());
 static CPU: RwLock<()> = RwLock::new(());
 static CAPTURE: AtomicBool = AtomicBool::new(false);
 
@@ -57,6 +70,19 @@ pub struct Args {
 pub fn run(Args { plain, pcap, mut arguments }: Args) -> ExitCode {
     CAPTURE.store(pcap, Ordering::Relaxed);
     arguments.test_threads.get_or_insert(AT_ONCE);
+    let mut conclusion = libtest_mimic::run(&arguments, trials(plain));
+    let timed_out = std::mem::take(&mut *TIMED_OUT.lock().unwrap());
+    if (1..=MAX_SECOND_RUNS).contains(&timed_out.len()) && timed_out.len() as u64 == conclusion.num_failed {
+        println!("These ran out of time beside others, and must now pass alone: {timed_out:?}");
+        arguments.test_threads = Some(1);
+        let again =
+            trials(plain).into_iter().filter(|trial| timed_out.iter().any(|name| name == trial.name()));
+        conclusion = libtest_mimic::run(&arguments, again.collect());
+    }
+    if conclusion.num_passed == 0 && !arguments.list { ExitCode::FAILURE } else { conclusion.exit_code() }
+}
+
+fn trials(plain: bool) -> Vec<Trial> {
     let modes: &[Mode] = if plain { &[Mode::Plain] } else { &[Mode::Exact, Mode::Early] };
     let groups = [lossy::rows, wan::rows, applications::rows, storage::rows, networks::rows, faults::rows];
     let mut trials: Vec<_> = groups
@@ -85,8 +111,7 @@ pub fn run(Args { plain, pcap, mut arguments }: Args) -> ExitCode {
         )
         .collect();
     trials.sort_by_key(|trial| runs_alone(trial.name()));
-    let conclusion = libtest_mimic::run(&arguments, trials);
-    if conclusion.num_passed == 0 && !arguments.list { ExitCode::FAILURE } else { conclusion.exit_code() }
+    trials
 }
 
 /// What applications and faults are tried on.
@@ -123,6 +148,10 @@ fn trial(name: &str, check: impl FnOnce() -> Result<()> + Send + 'static) -> Tri
             let causes: String = error.chain().map(|cause| format!("{cause}\n")).collect();
             // Also now, in case the run is cut short before its summary.
             eprintln!("{label} failed after {:.0?}: {causes}", start.elapsed());
+            let is_wrong = ["Wrong: ", "Lost: ", "Hung: "].iter().any(|verdict| causes.contains(verdict));
+            if !is_wrong && TIME_OUTS.iter().any(|sign| causes.contains(sign)) {
+                TIMED_OUT.lock().unwrap().push(label.clone());
+            }
             causes.into()
         })
     })

@@ -110,16 +110,23 @@ impl Pairing {
         }
 
         // Of k + 1 agreeing answers, at least one is not among the k that others may still be owed.
-        let others =
-            self.doubts.iter().filter(|doubt| doubt.until > now && doubt.responder != probe.responder);
-        let owed: u32 =
-            others.filter(|doubt| exact.is_none() || is_close(doubt.psn, psn)).map(|doubt| doubt.count).sum();
+        let doubts = self
+            .doubts
+            .iter()
+            .filter(|doubt| doubt.until > now && (exact.is_none() || is_close(doubt.psn, psn)));
+        let others = doubts.clone().filter(|doubt| doubt.responder != probe.responder);
+        // A turn sends again only when answered, so each leaves one answer missing, if not always its own.
+        // Without this bound, the repeats of two slow flows would raise each other's k without end.
+        let owed = others.map(|doubt| doubt.count).sum::<u32>().min(doubts.count() as u32);
         let is_surprising = !is_successor && (owner.is_some() || exact.is_none());
         let agreeing = probe.votes.filter(|&(voted, _)| voted == qpn).map_or(0, |(_, count)| count) + 1;
         probe.votes = Some((qpn, agreeing));
         if agreeing > owed + u32::from(is_surprising) {
             let Probe { flow, responder, .. } = self.probes.swap_remove(index);
-            self.doubts.retain(|doubt| doubt.responder != responder);
+            self.doubts
+                .iter_mut()
+                .filter(|doubt| doubt.responder == responder)
+                .for_each(|doubt| doubt.count = 0);
             Some(Vote::Paired(flow))
         } else if matches!(verdict, Some(Syndrome::FatalNak(_))) {
             None

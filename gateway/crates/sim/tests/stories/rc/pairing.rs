@@ -66,6 +66,19 @@ fn a_responder_that_is_always_slow_still_pairs() {
 }
 
 #[test]
+fn flows_of_a_slow_responder_pair_after_it_has_stalled() {
+    let mut sim = Sim::new(wan());
+    let (qps, mut answers) = (at_psn_zero(&mut sim, 4), 0);
+    sim.tap(HostId::B, Direction::FromHost, move |_| {
+        answers += 1;
+        if answers <= 10 { Verdict::Drop } else { Verdict::Delay(ms(40)) }
+    });
+    qps.iter().for_each(|&qp| sim.start(qp, Workload::new(Op::Write, 8, 1).count(1)));
+    sim.settle();
+    assert!(qps.iter().all(|&qp| sim.completions(qp) == 1 && is_paired_truly(&sim, qp)));
+}
+
+#[test]
 fn a_dead_responder_delays_other_flows_by_one_probe() {
     let mut sim = Sim::new(wan());
     let qps = at_psn_zero(&mut sim, 3);
