@@ -36,8 +36,9 @@ use crate::rig::testbed::{Setup, Testbed};
 /// Scenarios mostly wait for round trips, so a few share two cores well.
 const AT_ONCE: usize = 4;
 
-/// These need the CPU to themselves: for a gateway under emulation, to ration it, or for VRRP's timers.
-const ALONE: [&str; 3] = ["networks::vlan", "limits::gateway_cpu", "standby"];
+/// These need the CPU to themselves: for a gateway under emulation, to ration it, for VRRP's timers, or for 16
+/// QPs, which starve a shared guest until Soft-RoCE's own fault in resending shows (docs/semantics.md).
+const ALONE: [&str; 5] = ["networks::vlan", "limits::gateway_cpu", "standby", "lossy::verify", "wan::path"];
 
 /// What a starved guest or gateway causes. A wrong byte, a leak or a wrong answer never gets a second run.
 const TIME_OUTS: [&str; 7] = [

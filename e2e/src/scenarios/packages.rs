@@ -62,9 +62,12 @@ impl Installed {
 
         let demo = self
             .machine
-            .spawn("exec setpriv --reuid nobody --regid nogroup --clear-groups farqp demo --rate 20Mbit")?;
+            .spawn("echo $$ >demo.pid; exec setpriv --reuid nobody --regid nogroup --clear-groups farqp demo --rate 20Mbit")?;
         let moves_data = |line: &str| line.starts_with("farqp ") && !line.starts_with("farqp 0.0 ");
-        demo.expect_that("move data", |output| output.lines().any(moves_data)).map(drop)
+        demo.expect_that("move data", |output| output.lines().any(moves_data))?;
+        // From inside. Killed with its parent, it would stay a zombie that keeps the machine from ending.
+        self.machine.run("kill $(cat demo.pid)")?;
+        demo.succeed().map(drop)
     }
 
     fn pair(&mut self) -> Result<()> {

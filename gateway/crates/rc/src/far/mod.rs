@@ -14,7 +14,7 @@ use rustc_hash::FxHashMap;
 use slotmap::SlotMap;
 
 use self::flow::{Flow, Phase};
-use self::pairing::{Pairing, Vote};
+use self::pairing::{Owner, Pairing, Vote};
 use self::transmit::LINGER;
 use crate::agenda::{Agenda, earliest};
 use crate::barrier::Barrier;
@@ -119,8 +119,12 @@ impl FarSide {
             self.deliver(cx, id, packet, after);
             return true;
         }
-        let (live, owner) =
-            (live.map(|(id, _)| id), owner.map(|(_, flow)| (flow.responder.qpn, flow.is_recent(cx.now))));
+        let live = live.map(|(id, _)| id);
+        let owner = owner.map(|(_, flow)| Owner {
+            responder: flow.responder.qpn,
+            is_recent: flow.is_recent(cx.now),
+            active_at: flow.active_at,
+        });
         let pairing = self.pairings.get_mut(&requester.hosts);
         let is_pairing = pairing.is_some();
         match (pairing.and_then(|pairing| pairing.vote(cx.now, packet, owner)), live) {

@@ -17,9 +17,21 @@ const MAX_PROBES: usize = 32;
 /// A responder may have executed this much beyond a probe, before a gateway restarted.
 const MAX_EXECUTED_AHEAD: u32 = 1 << 22;
 /// How long the answer to a probe that timed out is reckoned with.
-const DOUBT_TIME: Duration = Duration::from_secs(3);
+pub(super) const DOUBT_TIME: Duration = Duration::from_secs(3);
 /// Every slot for a probe timing out for all that time. Past it, the oldest is forgotten.
 const MAX_DOUBTS: usize = 1024;
+
+/// The answers at one PSN that a slow responder may still owe a flow that was active within [`DOUBT_TIME`].
+const OWED_TO_OWNER: u32 = 32;
+
+/// The flow that a response's QPN was paired with before.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Owner {
+    pub responder: Qpn,
+    /// Answers to it are still to be expected.
+    pub is_recent: bool,
+    pub active_at: Instant,
+}
 
 #[derive(Debug)]
 struct Probe {
@@ -28,6 +40,8 @@ struct Probe {
     psn: Psn,
     /// How often it was sent in this turn.
     sent: u32,
+    /// How many of those times it was sent for an answer that may have been to no probe, and one more.
+    missing: u32,
     /// Who was answered, and how many times in a row.
     votes: Option<(Qpn, u32)>,
 }
@@ -38,6 +52,8 @@ struct Doubt {
     responder: Qpn,
     psn: Psn,
     count: u32,
+    /// What its turn added to the answers that the host pair's probes lack in all.
+    missing: u32,
     until: Instant,
 }
 
@@ -69,22 +85,21 @@ impl Pairing {
     }
 
     pub fn start(&mut self, flow: FarId, responder: Qpn, psn: Psn) {
-        self.probes.push(Probe { flow, responder, psn, sent: 1, votes: None });
+        self.probes.push(Probe { flow, responder, psn, sent: 1, missing: 1, votes: None });
     }
 
     /// The flow's probe timed out, or the flow ended.
     pub fn give_up(&mut self, now: Instant, flow: FarId) {
         let Some(index) = self.probes.iter().position(|probe| probe.flow == flow) else { return };
-        let Probe { responder, psn, sent, .. } = self.probes.swap_remove(index);
+        let Probe { responder, psn, sent, missing, .. } = self.probes.swap_remove(index);
         if self.doubts.len() == MAX_DOUBTS {
             self.doubts.pop_front();
         }
-        self.doubts.push_back(Doubt { responder, psn, count: sent, until: now + DOUBT_TIME });
+        self.doubts.push_back(Doubt { responder, psn, count: sent, missing, until: now + DOUBT_TIME });
     }
 
-    /// Weighs a response that no paired flow claims. `owner` is the responder that its QPN was paired
-    /// with before, if any, and whether answers to that flow may still be on their way.
-    pub fn vote(&mut self, now: Instant, packet: &RcPacket, owner: Option<(Qpn, bool)>) -> Option<Vote> {
+    /// Weighs a response that no paired flow claims.
+    pub fn vote(&mut self, now: Instant, packet: &RcPacket, owner: Option<Owner>) -> Option<Vote> {
         let (qpn, psn) = (packet.dest_qpn(), packet.psn());
         let verdict =
             packet.aeth().filter(|_| packet.opcode() == Opcode::Acknowledge).map(|aeth| aeth.syndrome);
@@ -104,8 +119,8 @@ impl Pairing {
             (None, Some(_)) => return None,
         };
         let probe = &mut self.probes[index];
-        let is_successor = owner.is_some_and(|(responder, _)| responder == probe.responder);
-        if !is_successor && owner.is_some_and(|(_, is_recent)| is_recent) {
+        let is_successor = owner.is_some_and(|owner| owner.responder == probe.responder);
+        if !is_successor && owner.is_some_and(|owner| owner.is_recent) {
             return None;
         }
 
@@ -117,21 +132,23 @@ impl Pairing {
         let others = doubts.clone().filter(|doubt| doubt.responder != probe.responder);
         // A turn sends again only when answered, so each leaves one answer missing, if not always its own.
         // Without this bound, the repeats of two slow flows would raise each other's k without end.
-        let owed = others.map(|doubt| doubt.count).sum::<u32>().min(doubts.count() as u32);
+        let owed = others.map(|doubt| doubt.count).sum::<u32>().min(doubts.map(|doubt| doubt.missing).sum());
         let is_surprising = !is_successor && (owner.is_some() || exact.is_none());
+        let is_contested = !is_successor && owner.is_some_and(|owner| now - owner.active_at < DOUBT_TIME);
+        // A new QP's first answer names the probe. Anything later is that flow's, which may be owed hundreds.
+        if is_contested && exact.is_none() {
+            return None;
+        }
         let agreeing = probe.votes.filter(|&(voted, _)| voted == qpn).map_or(0, |(_, count)| count) + 1;
         probe.votes = Some((qpn, agreeing));
-        if agreeing > owed + u32::from(is_surprising) {
-            let Probe { flow, responder, .. } = self.probes.swap_remove(index);
-            self.doubts
-                .iter_mut()
-                .filter(|doubt| doubt.responder == responder)
-                .for_each(|doubt| doubt.count = 0);
-            Some(Vote::Paired(flow))
+        if agreeing > owed + if is_contested { OWED_TO_OWNER } else { is_surprising.into() } {
+            // Its doubts stay, since the answer that paired it may be the first of several.
+            Some(Vote::Paired(self.probes.swap_remove(index).flow))
         } else if matches!(verdict, Some(Syndrome::FatalNak(_))) {
             None
         } else {
             probe.sent += 1;
+            probe.missing += u32::from(owner.is_some());
             Some(Vote::Again(probe.flow))
         }
     }

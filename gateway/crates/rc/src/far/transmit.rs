@@ -34,7 +34,7 @@ pub(super) const REVIEW_INTERVAL: Duration = Duration::from_millis(100);
 const CLOCK_REVIEW: Duration = Duration::from_millis(5);
 const MIN_ROOM_REVIEW: Duration = Duration::from_micros(200);
 /// How long an ended flow keeps its requester's QPN from being taken on a single answer.
-pub(super) const LINGER: Duration = Duration::from_secs(1);
+pub(super) const LINGER: Duration = super::pairing::DOUBT_TIME;
 
 impl Flow {
     /// What the request at `index` would take of the window.

@@ -65,17 +65,42 @@ fn a_responder_that_is_always_slow_still_pairs() {
     sim.settle();
 }
 
+/// As in an overloaded guest: now and then the answers fall far behind, and slowly catch up.
 #[test]
-fn flows_of_a_slow_responder_pair_after_it_has_stalled() {
-    let mut sim = Sim::new(wan());
-    let (qps, mut answers) = (at_psn_zero(&mut sim, 4), 0);
-    sim.tap(HostId::B, Direction::FromHost, move |_| {
-        answers += 1;
-        if answers <= 10 { Verdict::Drop } else { Verdict::Delay(ms(40)) }
-    });
-    qps.iter().for_each(|&qp| sim.start(qp, Workload::new(Op::Write, 8, 1).count(1)));
-    sim.settle();
-    assert!(qps.iter().all(|&qp| sim.completions(qp) == 1 && is_paired_truly(&sim, qp)));
+fn a_responder_that_keeps_stalling_pairs_no_flow_wrongly() {
+    for seed in 0..150 {
+        let mut sim = Setup::new(Link::rtt_ms(100)).hosts(Profile::SOFT_ROCE).start();
+        sim.allow_failures();
+        let (qps, mut rng, mut delay_ms) = (at_psn_zero(&mut sim, 16), fastrand::Rng::with_seed(seed), 0);
+        sim.tap(HostId::B, Direction::FromHost, move |_| {
+            let stalls = rng.u64(..4 + seed % 30) == 0;
+            delay_ms = if stalls {
+                rng.u64(80..300 + seed % 5 * 200)
+            } else {
+                (delay_ms * 19 / 20).max(5 + seed % 40)
+            };
+            Verdict::Delay(ms(delay_ms))
+        });
+        let requests = [
+            (Op::FetchAdd(1), 8),
+            (Op::Read, 10_000),
+            (Op::Write, 100),
+            (Op::Write, 18_000),
+            (Op::Write, 18_000),
+        ];
+        for (index, &qp) in qps.iter().enumerate() {
+            for &(op, len) in requests.iter().cycle().skip(index * 3 + seed as usize).take(8) {
+                sim.post(qp, op, len);
+            }
+        }
+        for _ in 0..300 {
+            sim.run_for(ms(20));
+            for flow in sim.flows(Site::A) {
+                let qp = qps.iter().find(|qp| sim.qpn(qp.peer()).get() == flow.name.responder_qpn).unwrap();
+                assert!(flow.name.requester_qpn.is_none_or(|qpn| qpn == sim.qpn(*qp).get()), "seed {seed}");
+            }
+        }
+    }
 }
 
 #[test]
