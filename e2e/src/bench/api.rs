@@ -34,9 +34,15 @@ pub fn rows() -> Vec<Benchmark> {
 /// The flows are idle while it measures, so that all of the worker's time is the watchers'.
 fn measure(lab: &Lab) -> Result<String> {
     let (gateway, node) = (&lab.gateways[0], lab.sites[0].node());
-    let options = format!("--qps {FLOWS} --size 64 --depth 1 --pause-at-ms 5000 --pause-ms 50000");
-    let _load = Load::start(lab, Timing::secs(0, 60), &options)?;
-    wait_for("the flows", || Ok(gateway.figure("/rdma/near_flows")? >= FLOWS))?;
+    // In parts, since flows with one PSN pair in turn, and a retry budget covers only a few thousand turns.
+    let options = format!("--qps {} --size 64 --depth 1 --pause-at-ms 50 --pause-ms 55000", FLOWS / 10.0);
+    let mut loads = Vec::new();
+    for parts in 1..=10 {
+        loads.push(Load::start(lab, Timing::secs(0, 60), &options)?);
+        let paired =
+            || anyhow::Ok(gateway.figure("/rdma/near_flows")? - gateway.figure("/rdma/unpaired_flows")?);
+        wait_for("the flows", || Ok(paired()? >= f64::from(parts) * FLOWS / 10.0))?;
+    }
     wait_for("the pause", || {
         Ok(gateway.figure("/goodput_tx_bps")? == 0.0 && gateway.figure("/rdma/goodput_tx_bytes")? > 0.0)
     })?;
