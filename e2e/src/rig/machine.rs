@@ -67,7 +67,9 @@ impl Drop for Machine {
     fn drop(&mut self) {
         let journal = quote_path(&self.root.join("var/log/journal"));
         let file = quote_path(&self.console.with_file_name("journal.log"));
-        let _ = Node::Harness.run(&format!("journalctl --directory {journal} >{file}"));
+        let root = quote_path(&self.root);
+        let _ = Node::Harness
+            .run(&format!("journalctl --directory {journal} >{file} || true; umount --lazy {root}"));
     }
 }
 
