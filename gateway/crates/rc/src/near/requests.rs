@@ -153,6 +153,8 @@ impl Flow {
         if self.ledger.is_drained() && (is_jump || is_quiet) || is_jump && is_stalled {
             return REPLACED;
         }
+        // After a silence this may be a new QP's packet, and a NAK would reach whoever has the old one's QPN.
+        self.is_in_doubt |= self.is_muted(cx);
         if !is_jump {
             self.hear(cx, seq);
         }

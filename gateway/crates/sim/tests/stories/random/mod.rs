@@ -27,6 +27,14 @@ fn seeds() -> Range<u64> {
     }
 }
 
+/// In each, a new QP's first packet lands just past what a stalled flow of its responder's QPN expects.
+#[test]
+fn a_stalled_flow_sends_no_nak_to_a_reused_qpn() {
+    for seed in [44953, 51611, 80143] {
+        story::tell(seed);
+    }
+}
+
 #[test]
 fn random_stories_keep_every_promise() {
     let (pending, failed) = (Mutex::new(seeds()), Mutex::new(Vec::new()));
