@@ -4,7 +4,6 @@ use std::thread::sleep;
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
-use serde_json::Value;
 
 use super::{Benchmark, benchmark};
 use crate::node::wait_for;
@@ -49,7 +48,7 @@ fn measure(lab: &Lab) -> Result<String> {
 
     let worker_load = || -> Result<f64> {
         let read = || -> Result<(f64, f64)> {
-            let status: Value = serde_json::from_str(&gateway.get("/api/v1/status")?)?;
+            let status = gateway.status()?;
             status["worker"]["busy_secs"]
                 .as_f64()
                 .zip(status["uptime_secs"].as_f64())

@@ -7,7 +7,7 @@ use farqp_sim::link::{Link, Policer};
 use libtest_mimic::Trial;
 use serde_json::Value;
 
-use super::{row, trial};
+use super::{own_row, row};
 use crate::node::wait_for;
 use crate::programs::perftest;
 use crate::rig::gateway::Mode;
@@ -22,10 +22,7 @@ pub fn rows() -> Vec<Trial> {
         ("netcheck_finds_a_bond", netcheck_finds_a_bond),
         ("doctor_reads_the_machine", doctor_reads_the_machine),
     ];
-    let in_lab = |(name, check): (&str, Check)| {
-        let name = format!("diagnosis::{name}");
-        trial(&name.clone(), move || check(&name))
-    };
+    let in_lab = |(name, check): (&str, Check)| own_row("diagnosis", name, check);
     let setup = Setup::new(Mode::Exact, Link::rtt_ms(100).mbps(20).loss(0.05));
     checks
         .map(in_lab)

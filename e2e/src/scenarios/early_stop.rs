@@ -5,7 +5,7 @@ use farqp_sim::link::Link;
 use libtest_mimic::Trial;
 use serde_json::Value;
 
-use super::trial;
+use super::own_row;
 use crate::node::wait_for;
 use crate::programs::load::{Load, Timing};
 use crate::rig::lab::Lab;
@@ -30,8 +30,7 @@ const ENDINGS: [(&str, Ending, Option<&str>); 3] = [
 
 pub fn rows() -> Vec<Trial> {
     let row = |(name, ending, report): (&str, Ending, Option<&'static str>)| {
-        let name = format!("early_stop::{name}");
-        trial(&name.clone(), move || check(&name, ending, report))
+        own_row("early_stop", name, move |name| check(name, ending, report))
     };
     ENDINGS.map(row).into()
 }

@@ -16,8 +16,7 @@ use crate::rig::testbed::{Setup, Testbed};
 
 type Fault = (&'static str, fn(&mut Testbed) -> Result<()>);
 
-/// Both gateways keep running.
-const NETWORK_AND_HOST: [Fault; 7] = [
+const FAULTS: [Fault; 10] = [
     ("loss_on_near_lan", |bed| lan_loss(bed, 0)),
     ("loss_on_far_lan", |bed| lan_loss(bed, 1)),
     ("short_outage", short_outage),
@@ -25,9 +24,7 @@ const NETWORK_AND_HOST: [Fault; 7] = [
     ("responder_vanishes", responder_vanishes),
     ("qpns_reused", qpns_reused),
     ("long_rnr", long_rnr),
-];
-const FAR_GATEWAY_KILLED: Fault = ("far_gateway_killed", |bed| restart(bed, 1, &[Intact]));
-const NEAR_GATEWAY: [Fault; 2] = [
+    ("far_gateway_killed", |bed| restart(bed, 1, &[Intact])),
     ("near_gateway_killed", |bed| restart(bed, 0, &honest_endings(bed.setup.mode))),
     ("nothing_leaks", nothing_leaks),
 ];
@@ -43,8 +40,11 @@ pub fn rows(mode: Mode) -> Vec<Trial> {
         })
     };
     let small_table = Setup { config: "[tunnel.limits]\nflows = 4\n", ..Setup::new(mode, ordinary()) };
-    let faults = NETWORK_AND_HOST.into_iter().chain([FAR_GATEWAY_KILLED]).chain(NEAR_GATEWAY);
-    faults.map(with_recovery).chain([row("faults::full_table", small_table, full_table)]).collect()
+    FAULTS
+        .into_iter()
+        .map(with_recovery)
+        .chain([row("faults::full_table", small_table, full_table)])
+        .collect()
 }
 
 /// Only `early` may lose what it has completed.

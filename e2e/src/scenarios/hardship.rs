@@ -7,7 +7,7 @@ use farqp_sim::link::Link;
 use libtest_mimic::Trial;
 use serde_json::Value;
 
-use super::trial;
+use super::own_row;
 use crate::node::{Node, wait_for};
 use crate::paths::{self, program, quote_path};
 use crate::programs::load::{Load, Timing};
@@ -22,10 +22,7 @@ pub fn rows() -> Vec<Trial> {
         ("overload", overload),
         ("clock_steps", clock_steps),
     ];
-    let row = |(name, check): (&str, Check)| {
-        let name = format!("hardship::{name}");
-        trial(&name.clone(), move || check(&name))
-    };
+    let row = |(name, check): (&str, Check)| own_row("hardship", name, check);
     checks.map(row).into()
 }
 

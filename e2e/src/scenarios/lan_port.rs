@@ -2,9 +2,8 @@
 
 use anyhow::{Context, Result, ensure};
 use libtest_mimic::Trial;
-use serde_json::Value;
 
-use super::trial;
+use super::own_row;
 use crate::node::wait_for;
 use crate::programs::verify::{End, Verify};
 use crate::rig::gateway::Mode;
@@ -24,9 +23,8 @@ pub fn rows() -> Vec<Trial> {
         ("each_worker_gets_its_own_hosts", sorts_by_worker),
     ];
     let row = |(name, check): (&str, Check)| {
-        let name = format!("lan_port::{name}");
-        trial(&name.clone(), move || {
-            let mut lab = Lab::back_to_back(&name, Mode::Exact)?;
+        own_row("lan_port", name, move |name| {
+            let mut lab = Lab::back_to_back(name, Mode::Exact)?;
             lab.gateways.iter().try_for_each(|gateway| gateway.reload_with("local = ", CAP))?;
             check(&mut lab)
         })
@@ -128,7 +126,7 @@ fn sorts_by_worker(lab: &mut Lab) -> Result<()> {
     }
     runs.iter().try_for_each(|run| run.intact().map(drop))?;
 
-    let status: Value = serde_json::from_str(&lab.gateways[0].get("/api/v1/status")?)?;
+    let status = lab.gateways[0].status()?;
     let handed_over = status["worker"]["handed_over_packets"].as_u64().context("no such figure")?;
     // Only the tests' own TCP, which the kernel routes to the first worker.
     let routed = lab.sites[0].node().device_counter("farqp0", "tx_packets")?;

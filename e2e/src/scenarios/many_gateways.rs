@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use anyhow::{Result, ensure};
 use libtest_mimic::Trial;
 
-use super::trial;
+use super::own_row;
 use crate::node::{Namespace, Node, wait_for};
 use crate::paths::{self, program, quote_path};
 use crate::programs::verify::{End, Verify};
@@ -17,8 +17,7 @@ use crate::rig::site::ip;
 pub fn rows() -> Vec<Trial> {
     type Check = fn(&Network) -> Result<()>;
     let row = |(name, check): (&str, Check)| {
-        let name = format!("many_gateways::{name}");
-        trial(&name.clone(), move || check(&Network::new(&name)?))
+        own_row("many_gateways", name, move |name| check(&Network::new(name)?))
     };
     [("three_sites", three_sites as Check), ("two_pairs_split_the_hosts", two_pairs_split_the_hosts)]
         .map(row)

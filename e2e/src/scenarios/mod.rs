@@ -136,6 +136,12 @@ fn row(name: &str, setup: Setup, check: impl FnOnce(&mut Testbed) -> Result<()> 
     })
 }
 
+/// A scenario that sets up its own network. `check` gets its whole name, for the logs.
+fn own_row(group: &str, name: &str, check: impl FnOnce(&str) -> Result<()> + Send + 'static) -> Trial {
+    let name = format!("{group}::{name}");
+    trial(&name.clone(), move || check(&name))
+}
+
 fn runs_alone(name: &str) -> bool {
     ALONE.iter().any(|start| name.starts_with(start))
 }

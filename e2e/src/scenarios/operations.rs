@@ -5,7 +5,7 @@ use std::fs;
 use anyhow::{Result, ensure};
 use libtest_mimic::Trial;
 
-use super::trial;
+use super::own_row;
 use crate::node::{Node, PATIENCE, wait_for};
 use crate::paths::quote_path;
 use crate::rig::gateway::{API, Mode};
@@ -21,8 +21,7 @@ pub fn rows() -> Vec<Trial> {
         ("a_full_disk_refuses_a_change_and_keeps_the_file", a_full_disk_refuses_a_change_and_keeps_the_file),
     ];
     let row = |(name, check): (&str, Check)| {
-        let name = format!("operations::{name}");
-        trial(&name.clone(), move || check(&mut Lab::back_to_back(&name, Mode::Exact)?))
+        own_row("operations", name, move |name| check(&mut Lab::back_to_back(name, Mode::Exact)?))
     };
     checks.map(row).into()
 }
