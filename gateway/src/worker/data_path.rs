@@ -156,9 +156,11 @@ impl DataPath {
 
     fn read_lan(&mut self, now: Instant, poller: &Poller, buffer: &mut [u8]) -> io::Result<()> {
         let (workers, first_source) = (&self.workers.0, self.sockets.lanes().len());
-        let owner = |ip: IpPacket| worker_of([ip.source(), ip.destination()], workers.len());
+        let owner = |packet: &[u8]| {
+            IpPacket::parse(packet).map(|ip| worker_of([ip.source(), ip.destination()], workers.len()))
+        };
         // The kernel sorts RoCE by worker. What it routes, the first worker sorts.
-        let handle = |packet: &[u8]| match IpPacket::parse(packet).filter(|_| workers.len() > 1).map(owner) {
+        let handle = |packet: &[u8]| match (workers.len() > 1).then_some(packet).and_then(owner) {
             Some(other) if other != self.index => {
                 let is_taken = workers[other].offer(Command::FromLan(packet.to_vec()));
                 *if is_taken {

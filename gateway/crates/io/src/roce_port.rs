@@ -48,15 +48,14 @@ impl RoceReceiver {
         (0..workers).map(join).collect()
     }
 
-    /// Shows up to `most` IP packets to `handle`, and returns how many there were.
+    /// Shows up to `most` IP packets to `handle`.
     #[inline]
-    pub fn receive(&mut self, most: usize, mut handle: impl FnMut(&[u8])) -> usize {
+    pub fn receive(&mut self, most: usize, mut handle: impl FnMut(&[u8])) {
         let count = (0..most).take_while(|_| self.ring.take(&mut handle)).count();
         if count == 0 {
             // The interface went down, which would end every wait until it is taken note of.
             let _ = self.socket.take_error();
         }
-        count
     }
 
     /// Packets that found the ring full since the last call.
