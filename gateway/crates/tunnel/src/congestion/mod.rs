@@ -138,8 +138,8 @@ impl Controller {
         if ends_round {
             let round = std::mem::replace(&mut self.round, Round::new(now, self.window));
             self.end_round(now, &round);
-            self.window = self.window.max(MIN_WINDOW_PACKETS * self.packet_bytes);
         }
+        self.window = self.window.max(MIN_WINDOW_PACKETS * self.packet_bytes);
         ends_round
     }
 

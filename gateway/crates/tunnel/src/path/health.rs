@@ -24,6 +24,8 @@ pub enum Liveness {
 pub struct Health {
     pub liveness: Liveness,
     rtt: Option<Duration>,
+    /// No packet has made the trip since the path came up, so `rtt` may be a stall's or another route's.
+    is_guess: bool,
     jitter: Duration,
     answered_at: Instant,
     /// When the oldest packet was sent that asks for a report and has none.
@@ -39,6 +41,7 @@ impl Health {
         Self {
             liveness: Liveness::Down,
             rtt: None,
+            is_guess: true,
             jitter: Duration::ZERO,
             answered_at: Instant::ZERO,
             unanswered_since: None,
@@ -70,11 +73,17 @@ impl Health {
         (self.pinged_at, self.data_at, self.packets) = (Some(now), None, 0);
     }
 
-    pub fn handle_answer(&mut self, now: Instant, sample: Duration, unanswered_since: Option<Instant>) {
-        let rtt = self.rtt.filter(|_| self.liveness != Liveness::Down).unwrap_or(sample);
+    /// `took` may include a stall, so it stands for the round trip only until there is a sample.
+    pub fn handle_answer(&mut self, now: Instant, took: Duration, unanswered_since: Option<Instant>) {
+        self.rtt.get_or_insert(took);
+        self.is_guess |= self.liveness == Liveness::Down;
+        (self.liveness, self.answered_at, self.unanswered_since) = (Liveness::Up, now, unanswered_since);
+    }
+
+    pub fn handle_sample(&mut self, sample: Duration) {
+        let rtt = if std::mem::take(&mut self.is_guess) { sample } else { self.rtt() };
         self.jitter = (3 * self.jitter + rtt.abs_diff(sample)) / 4;
         self.rtt = Some((7 * rtt + sample) / 8);
-        (self.liveness, self.answered_at, self.unanswered_since) = (Liveness::Up, now, unanswered_since);
     }
 
     /// From when a report is overdue.

@@ -65,7 +65,7 @@ pub struct Path {
     tallied: u64,
     /// How many in a row before it were lost.
     loss_run: u32,
-    /// Packets below this were sent into an outage.
+    /// Packets below this were sent into an outage. Neither their loss nor their delay counts.
     judged_from: u64,
     /// One past the last packet whose data has no copy on another path.
     sole_end: u64,
@@ -180,7 +180,7 @@ impl Path {
         }
         let outage = 2 * self.rtt() + Duration::from_millis(50);
         if self.liveness() == Liveness::Down || self.health.overdue_at().is_some_and(|at| now - at > outage) {
-            self.judged_from = report.last;
+            self.judged_from = self.ledger.next_number();
             self.congestion.disregard_recent_loss(now);
         }
         let rtt = (now - newest.at)
@@ -188,6 +188,10 @@ impl Path {
             .max(Duration::from_micros(1));
         let asking = self.ledger.unreported().find(|sent| matches!(sent.kind, Kind::Data | Kind::Signal));
         self.health.handle_answer(now, rtt, asking.map(|sent| sent.at));
+        if report.last < self.judged_from {
+            return Ok(());
+        }
+        self.health.handle_sample(rtt);
         let sample = Sample {
             sent_at: newest.at,
             rtt: self.sprayed_rtt(now, &self.outcomes[known..]).unwrap_or(rtt).as_secs_f64(),

@@ -15,7 +15,10 @@ impl Tunnel {
         let mut estimate = Estimate { up: self.is_up(), ..Estimate::default() };
         let mut base_rtt = std::time::Duration::MAX;
         for (_, path) in self.working_paths() {
-            estimate.rtt = estimate.rtt.max(path.rtt());
+            // Until a packet has made the trip on a path that was up, its round trip may be a stall's.
+            if !path.base_rtt().is_zero() {
+                estimate.rtt = estimate.rtt.max(path.rtt());
+            }
             estimate.base_rtt = estimate.base_rtt.max(path.base_rtt());
             estimate.rate_bytes_per_sec += path.rate() as u64;
             estimate.loss = estimate.loss.max(path.random_loss());

@@ -35,6 +35,22 @@ fn a_stalled_flow_sends_no_nak_to_a_reused_qpn() {
     }
 }
 
+/// In each, the first report that a path gets has been held for seconds.
+#[test]
+fn a_stall_is_not_taken_for_distance() {
+    for seed in [13488, 24049, 27499, 28497, 55315, 76545, 93477] {
+        story::tell(seed);
+    }
+}
+
+/// In each, a stall ends the start with next to no rate measured.
+#[test]
+fn a_stall_does_not_stop_the_pace() {
+    for seed in [9325, 48442, 81566, 99774] {
+        story::tell(seed);
+    }
+}
+
 #[test]
 fn random_stories_keep_every_promise() {
     let (pending, failed) = (Mutex::new(seeds()), Mutex::new(Vec::new()));
