@@ -49,6 +49,7 @@ impl Controller {
             // Sending half changed nothing, so the path has become longer. Or we are too small a
             // share to matter, which the next drain will show, once we have grown.
             self.window = (2.0 * self.window * rtt / self.base_rtt).min(drain.window_before);
+            self.way_back.lengthen_way_out(rtt.min(first_rtt) - self.base_rtt);
             (self.base_rtt, self.ceiling, self.peak) = (rtt.min(first_rtt), None, (0.0, now));
             return self.enter(Phase::starting(), 0);
         }

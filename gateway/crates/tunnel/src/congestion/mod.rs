@@ -13,6 +13,7 @@ mod phase;
 mod round;
 mod start;
 mod tally;
+mod way_back;
 
 use std::time::Duration;
 
@@ -22,6 +23,7 @@ pub use self::floor::LossFloor;
 use self::loss_test::Ceiling;
 use self::phase::Phase;
 use self::round::Round;
+use self::way_back::WayBack;
 use crate::CongestionState;
 
 const INITIAL_WINDOW_PACKETS: f64 = 64.0;
@@ -36,6 +38,10 @@ const MIN_ROUND: Duration = Duration::from_millis(2);
 pub struct Sample {
     pub sent_at: Instant,
     pub rtt: f64,
+    /// Its arrival by the peer's clock, less its departure by ours.
+    pub way_out: f64,
+    /// Whether bulk data is coming the other way.
+    pub is_peer_sending: bool,
     /// In flight once it was sent.
     pub flight: f64,
     /// All data sent on the path, up to and with it.
@@ -48,6 +54,7 @@ pub struct Controller {
     packet_bytes: f64,
     /// The round trip without queues.
     base_rtt: f64,
+    way_back: WayBack,
     round: Round,
     pub loss: LossFloor,
     ceiling: Option<Ceiling>,
@@ -67,6 +74,7 @@ impl Controller {
             window,
             packet_bytes: packet_bytes as f64,
             base_rtt: f64::INFINITY,
+            way_back: WayBack::default(),
             round: Round::new(now, window),
             loss: LossFloor::default(),
             ceiling: None,
@@ -126,8 +134,13 @@ impl Controller {
     }
 
     /// Returns whether a round ended.
-    pub fn handle_sample(&mut self, now: Instant, sample: Sample) -> bool {
+    pub fn handle_sample(&mut self, now: Instant, mut sample: Sample) -> bool {
         self.base_rtt = self.base_rtt.min(sample.rtt);
+        let is_light = sample.flight < self.window / 4.0;
+        let way_back = self.way_back.queue(now, &sample, self.base_rtt, is_light && sample.is_peer_sending);
+        if sample.is_peer_sending {
+            sample.rtt -= way_back;
+        }
         let round = &mut self.round;
         let ends_round = sample.sent_at >= round.began_at && now - round.began_at >= MIN_ROUND;
         round.min_rtt = round.min_rtt.min(sample.rtt);

@@ -143,6 +143,12 @@ impl Path {
         self.congestion.loss.tally().rate()
     }
 
+    /// How much must be sent between two datagrams for their fates to be nearly independent.
+    pub fn burst_reach_bytes(&self) -> u64 {
+        let reach = 3.0 * (self.congestion.loss.tally().mean_burst() - 1.0) * self.mtu.get() as f64;
+        reach.min(self.congestion.window() / 4.0) as u64
+    }
+
     fn cap(&self) -> f64 {
         self.config.rate_bps.map_or(f64::INFINITY, |bps| bps.max(1) as f64 / 8.0)
     }
@@ -162,6 +168,7 @@ impl Path {
         now: Instant,
         report: &Report<'_>,
         clock: &mut PeerClock,
+        bulk_heard_at: Option<Instant>,
     ) -> Result<(), DropReason> {
         if report.last >= self.ledger.next_number() {
             return Err(DropReason::Malformed);
@@ -192,9 +199,13 @@ impl Path {
             return Ok(());
         }
         self.health.handle_sample(rtt);
+        let mean_rtt = self.sprayed_rtt(now, &self.outcomes[known..]).unwrap_or(rtt).as_secs_f64();
+        let way_out = report.arrived_ns.wrapping_sub(newest.at.as_nanos()) as i64 as f64 / 1e9;
         let sample = Sample {
             sent_at: newest.at,
-            rtt: self.sprayed_rtt(now, &self.outcomes[known..]).unwrap_or(rtt).as_secs_f64(),
+            rtt: mean_rtt,
+            way_out: way_out + mean_rtt - rtt.as_secs_f64(),
+            is_peer_sending: bulk_heard_at.is_some_and(|at| now - at < rtt / 8),
             flight: newest.flight as f64,
             sent_through: newest.sent_through,
         };

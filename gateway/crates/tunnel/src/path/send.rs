@@ -274,7 +274,7 @@ impl Path {
             }
             if pick.duplicate {
                 tx.to_copy.extend(tx.items.iter().filter_map(|item| match *item {
-                    Item::Data(span) => Some(Span { attempt: Attempt::Resend, ..span }),
+                    Item::Data(span) => Some(Span { attempt: Attempt::after_losses(0), ..span }),
                     _ => None,
                 }));
             } else {

@@ -26,6 +26,8 @@ pub struct Class {
     /// Streams that were idle. They go first, as in fq_codel, so a lone request waits for no bulk.
     pub fresh: VecDeque<StreamId>,
     pub resends: VecDeque<Span>,
+    /// Copies of resends, each with the `sent_bytes` at which it joins them.
+    pub spaced: VecDeque<(u64, Span)>,
     pub busy: VecDeque<StreamId>,
     turns: u64,
     /// Bytes served over weight. The class with the least is next.
@@ -41,6 +43,7 @@ impl Class {
             config,
             fresh: VecDeque::new(),
             resends: VecDeque::new(),
+            spaced: VecDeque::new(),
             busy: VecDeque::new(),
             turns: 0,
             virtual_time: 0.0,
@@ -51,7 +54,19 @@ impl Class {
     }
 
     fn has_work(&self) -> bool {
-        !(self.fresh.is_empty() && self.busy.is_empty() && self.resends.is_empty())
+        !(self.has_only_copies() && self.spaced.is_empty())
+    }
+
+    fn has_only_copies(&self) -> bool {
+        self.fresh.is_empty() && self.busy.is_empty() && self.resends.is_empty()
+    }
+
+    /// Called between datagrams, so that no copy shares one with its original.
+    pub fn release_copies(&mut self) {
+        let due = if self.has_only_copies() { u64::MAX } else { self.sent_bytes };
+        while let Some((_, span)) = self.spaced.pop_front_if(|(at, _)| *at <= due) {
+            self.resends.push_back(span);
+        }
     }
 
     /// Lists a stream that has something to send again.

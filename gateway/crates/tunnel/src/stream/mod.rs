@@ -42,9 +42,21 @@ pub struct Span {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Attempt {
     First,
-    Resend,
-    /// Travels beside another attempt, so its own loss calls for nothing.
-    Copy,
+    Resend {
+        /// How often it has been declared lost.
+        losses: u8,
+        /// How many more follow without waiting for news. Only the loss of the last calls for anything.
+        copies: u8,
+    },
+}
+
+impl Attempt {
+    /// The unluckiest packet holds up its whole stream. So few are lost twice, and fewer three times, that
+    /// copies of them cost next to nothing.
+    pub fn after_losses(losses: u8) -> Self {
+        const COPIES: [u8; 4] = [0, 0, 1, 4];
+        Self::Resend { losses, copies: COPIES[usize::from(losses).min(COPIES.len() - 1)] }
+    }
 }
 
 /// Something in a datagram that must be sent again if it is lost.

@@ -48,6 +48,8 @@ pub struct Outbox {
     credit_bytes: u64,
     unreleased_bytes: u64,
     held_messages: usize,
+    /// Between the copies of a resend, so that one burst of loss does not take them all.
+    pub copy_spacing_bytes: u64,
     pub delivered_bytes: u64,
 }
 
@@ -63,6 +65,7 @@ impl Outbox {
             credit_bytes: 0,
             unreleased_bytes: 0,
             held_messages: 0,
+            copy_spacing_bytes: 0,
             delivered_bytes: 0,
         }
     }
@@ -87,7 +90,7 @@ impl Outbox {
                     self.classes.of(stream.dscp).busy.push_back(id);
                 }
             }
-            for span in class.resends.drain(..) {
+            for span in class.resends.drain(..).chain(class.spaced.drain(..).map(|(_, span)| span)) {
                 if let Some(stream) = self.streams.get(&span.stream) {
                     self.classes.of(stream.dscp).resends.push_back(span);
                 }
@@ -186,6 +189,7 @@ impl Outbox {
     pub fn pick(&mut self, now: Instant, taste: Taste) -> Option<Pick> {
         loop {
             let class = self.classes.next(now)?;
+            self.classes[class].release_copies();
             if let Some((_, id)) = self.head(class, taste) {
                 let duplicate = self.classes[class].config.duplicate;
                 return Some(Pick { class, duplicate, backlog_bytes: self.streams[&id].unsent_bytes });
@@ -267,7 +271,10 @@ impl Outbox {
             };
             items.push(Item::Data(span));
             bytes += span.len as usize;
-            if span.attempt == Attempt::First {
+            if let Attempt::Resend { losses, copies: copies @ 1.. } = span.attempt {
+                let copy = Span { attempt: Attempt::Resend { losses, copies: copies - 1 }, ..span };
+                class.spaced.push_back((class.sent_bytes + self.copy_spacing_bytes, copy));
+            } else if span.attempt == Attempt::First {
                 new_bytes += span.len as usize;
                 class.unsent_bytes -= span.len as usize;
                 self.unreleased_bytes += stream.unreleased() - unreleased;
@@ -321,14 +328,11 @@ impl Outbox {
         let Some(stream) = self.streams.get(&span.stream) else { return };
         let resends = &mut self.classes.of(stream.dscp).resends;
         match span.attempt {
-            Attempt::Copy => {}
-            Attempt::First => resends.push_back(Span { attempt: Attempt::Resend, ..span }),
-            // The unluckiest packet holds up its whole stream, and so few are lost twice that
-            // doubling them costs next to nothing.
-            Attempt::Resend => {
-                resends.push_front(span);
-                resends.push_back(Span { attempt: Attempt::Copy, ..span });
+            Attempt::First => resends.push_back(Span { attempt: Attempt::after_losses(1), ..span }),
+            Attempt::Resend { losses, copies: 0 } => {
+                resends.push_front(Span { attempt: Attempt::after_losses(losses.saturating_add(1)), ..span });
             }
+            Attempt::Resend { .. } => {}
         }
     }
 

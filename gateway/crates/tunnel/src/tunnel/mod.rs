@@ -61,6 +61,8 @@ pub struct Tunnel {
     /// When credits may next be sent. Batching them keeps their cost apart from the packet rate.
     credits_at: Instant,
     clock: PeerClock,
+    /// When the last full datagram came.
+    bulk_heard_at: Option<Instant>,
     /// Kept, since it is asked for with every packet and changes only with a report or a timer.
     estimate: Estimate,
     events: VecDeque<Event>,
@@ -91,6 +93,7 @@ impl Tunnel {
             inbox: Inbox::default(),
             credits_at: now,
             clock: PeerClock::default(),
+            bulk_heard_at: None,
             estimate: Estimate::default(),
             events: VecDeque::new(),
             drops: EnumMap::default(),
@@ -251,6 +254,8 @@ impl Tunnel {
 
     fn review_paths(&mut self) {
         self.estimate = self.estimate_afresh();
+        self.outbox.copy_spacing_bytes =
+            self.working_paths().map(|(_, path)| path.burst_reach_bytes()).max().unwrap_or(0);
         for (index, (path, announced)) in self.paths.iter().zip(&mut self.announced_up).enumerate() {
             let up = path.liveness() != Liveness::Down;
             if std::mem::replace(announced, up) != up {

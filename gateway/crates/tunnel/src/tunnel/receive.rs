@@ -11,6 +11,8 @@ use crate::{Arrival, DropReason, Event, Side, StreamId};
 
 /// Enough that a burst of lost reports doesn't make the sender resend what parity restored.
 const REPAIR_REPORTS: u8 = 32;
+/// Longer than any datagram of reports and ACKs, and shorter than the smallest MTU leaves.
+const BULK_LEN: usize = 1100;
 
 impl Tunnel {
     /// Whether a datagram on a shared port is for this tunnel.
@@ -51,6 +53,9 @@ impl Tunnel {
         let number = header.packet_number(received.map_or(0, Received::expected));
         received.map_or(Ok(()), |received| received.check(number))?;
         let plaintext = self.keys.open(now, header, number, datagram)?;
+        if plaintext.len() > BULK_LEN {
+            self.bulk_heard_at = Some(now);
+        }
 
         let index = known.unwrap_or_else(|| {
             let (received, decoder) = (Received::new(), Decoder::default());
@@ -93,7 +98,9 @@ impl Tunnel {
             Frame::Shard(shard) => self.accept_shard(from, shard)?,
             Frame::Report(report) => {
                 let path = self.paths.iter_mut().find(|path| path.id == report.path);
-                path.map_or(Ok(()), |path| path.handle_report(now, &report, &mut self.clock))?
+                path.map_or(Ok(()), |path| {
+                    path.handle_report(now, &report, &mut self.clock, self.bulk_heard_at)
+                })?
             }
             Frame::Repaired { path, newest, whole } => {
                 self.path_mut(path).into_iter().for_each(|path| path.handle_repaired(newest, whole));

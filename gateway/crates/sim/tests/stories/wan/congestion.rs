@@ -140,11 +140,35 @@ fn follows_a_reroute_there_and_back() {
 /// Each direction's round trips include the other's queue.
 #[test]
 fn bulk_both_ways_fills_both_directions() {
+    let mut misses = Misses::default();
+    for head_start in [ms(0), ms(150), secs(2), secs(30)] {
+        let link = Link::rtt_ms(50);
+        let (mut sim, ways) = (Sim::new(link.clone()), [Qp::FIRST, Qp::FIRST.peer()]);
+        sim.start(ways[0], bulk(&link));
+        sim.run_for(head_start);
+        sim.start(ways[1], bulk(&link));
+        sim.run_for(secs(1));
+        for time in [secs(2), secs(8)] {
+            sim.measure(time);
+            let shares = ways.map(|qp| sim.goodput_bps(qp) / capacity_bps(&link));
+            let holds = shares.iter().all(|&share| share > 0.95) && sim.queue_delay(0, 0.5) < link.rtt / 8;
+            misses.check(holds, format!("{head_start:?} apart, over {time:?}: {shares:.3?}"));
+        }
+    }
+    misses.assert_none();
+}
+
+#[test]
+fn a_stall_changes_neither_the_round_trip_nor_the_rate() {
     let link = Link::rtt_ms(50);
-    let (mut sim, ways) = (Sim::new(link.clone()), [Qp::FIRST, Qp::FIRST.peer()]);
-    ways.iter().for_each(|&qp| sim.start(qp, bulk(&link)));
-    sim.run_for(secs(3));
-    sim.measure(secs(2));
-    let shares = ways.map(|qp| sim.goodput_bps(qp) / capacity_bps(&link));
-    assert!(shares.iter().all(|&share| share > 0.95), "{shares:?}");
+    for is_busy in [false, true] {
+        let mut sim =
+            if is_busy { with_bulk(Setup::new(link.clone()), &link) } else { Sim::new(link.clone()) };
+        sim.start(Qp::FIRST, bulk(&link));
+        sim.stall_wan_for(ms(1000));
+        sim.run_for(ms(1200));
+        assert!(path_stats(&sim, 0).rtt_ms < 100.0, "{:?}", path_stats(&sim, 0));
+        sim.run_for(secs(2));
+        assert!(sim.measure(secs(1)) > 0.95 * capacity_bps(&link), "{:?}", path_stats(&sim, 0));
+    }
 }
