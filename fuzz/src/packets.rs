@@ -53,7 +53,7 @@ fn rebuild_and_edit(packet: &RcPacket) {
     let headers =
         RcHeaders { extensions: packet.extensions(), ..RcHeaders::new(packet.opcode(), packet.psn()) };
     let mut copy = written(len, |out| packet.envelope().write_rc(out, &headers, packet.payload()));
-    set_ack_req(&mut copy);
+    set_ack_req(&mut copy, true);
     assert!(sealed(&copy).repeats(packet));
     set_aeth(&mut copy, Aeth::default());
 

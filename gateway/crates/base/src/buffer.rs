@@ -73,9 +73,13 @@ impl Buffer {
     }
 
     /// The bytes for editing: in place if nobody shares them, else a copy.
-    pub fn into_mut(self) -> BufferMut {
-        let shared = self.storage.as_ref().is_some_and(|storage| Rc::strong_count(storage) > 1);
-        BufferMut(if shared { Self::copy_from(&self) } else { self })
+    #[inline]
+    pub fn make_mut(&mut self) -> &mut [u8] {
+        if self.storage.as_ref().is_some_and(|storage| Rc::strong_count(storage) > 1) {
+            *self = Self::copy_from(self);
+        }
+        let storage = self.storage.as_mut().and_then(Rc::get_mut).expect("it has one owner now");
+        &mut storage[self.start as usize..self.end as usize]
     }
 }
 
@@ -160,8 +164,7 @@ impl Deref for BufferMut {
 impl DerefMut for BufferMut {
     #[inline]
     fn deref_mut(&mut self) -> &mut [u8] {
-        let storage = self.0.storage.as_mut().and_then(Rc::get_mut).expect("a BufferMut has one owner");
-        &mut storage[self.0.start as usize..self.0.end as usize]
+        self.0.make_mut()
     }
 }
 
@@ -185,8 +188,8 @@ mod tests {
     #[test]
     fn editing_leaves_other_owners_alone() {
         let original = Buffer::copy_from(b"abc");
-        let mut edited = original.clone().into_mut();
-        edited[0] = b'x';
+        let mut edited = original.clone();
+        edited.make_mut()[0] = b'x';
         assert_eq!((&original[..], &edited[..]), (&b"abc"[..], &b"xbc"[..]));
     }
 

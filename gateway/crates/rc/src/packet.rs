@@ -67,26 +67,21 @@ pub(crate) fn as_confirmation(response: &RcPacket) -> Buffer {
 
 /// A copy for the WAN. A CE mark is answered on the LAN that made it, so it is not passed on.
 pub(crate) fn copy_unmarked(packet: &RcPacket) -> Buffer {
-    let copy = Buffer::copy_from(packet.bytes());
-    if packet.ip().ecn() != Ecn::Congested {
-        return copy;
+    let mut copy = Buffer::copy_from(packet.bytes());
+    if packet.ip().ecn() == Ecn::Congested {
+        set_ecn(copy.make_mut(), Ecn::Ect0);
     }
-    let mut copy = copy.into_mut();
-    set_ecn(&mut copy, Ecn::Ect0);
-    copy.freeze()
+    copy
 }
 
 /// The request that asks for the rest of a READ whose first `received` packets have arrived.
 pub(crate) fn resumed(request: &Buffer, mtu: Option<Mtu>, received: u64) -> Buffer {
     let len = view(request).reth().map_or(0, |reth| reth.len);
-    match mtu.filter(|mtu| (1..mtu.packets_for(len).into()).contains(&received)) {
-        Some(mtu) => {
-            let mut rest = request.clone().into_mut();
-            narrow_read(&mut rest, mtu, received as u32, u32::MAX);
-            rest.freeze()
-        }
-        None => request.clone(),
+    let mut rest = request.clone();
+    if let Some(mtu) = mtu.filter(|mtu| (1..mtu.packets_for(len).into()).contains(&received)) {
+        narrow_read(rest.make_mut(), mtu, received as u32, u32::MAX);
     }
+    rest
 }
 
 /// Whether `response` is a packet that can answer `request`, after `received` others.

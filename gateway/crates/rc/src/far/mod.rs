@@ -187,13 +187,14 @@ impl FarSide {
                 pairing.waiting.pop_front();
                 continue;
             };
-            let psn = packet::psn_of(flow.confirmed);
-            if !pairing.may_probe(cx.now, psn) {
+            let (psn, port) =
+                (packet::psn_of(flow.confirmed), packet::view(&flow.queue[0].packet).source_port());
+            if !pairing.may_probe(cx.now, psn, port) {
                 return;
             }
             pairing.waiting.pop_front();
             if flow.is_fresh(cx.now, &cx.estimate, 0) {
-                pairing.start(id, flow.responder.qpn, psn);
+                pairing.start(id, flow.responder.qpn, psn, port);
                 self.send_probe(cx, id);
             } else {
                 flow.phase = Phase::Unpaired;

@@ -2,17 +2,19 @@
 //!
 //! No request names its sender, and UCX and NCCL start every QP at PSN 0, so a matching PSN proves nothing.
 //! Flows that could be confused therefore probe one at a time, and the far side sees who is answered.
+//! Linux derives a connection's UDP port from its two QPNs, so flows whose ports differ and follow that
+//! rule can't be confused.
 
 use std::collections::VecDeque;
 use std::time::Duration;
 
 use farqp_base::Instant;
-use farqp_wire::roce::{Opcode, Psn, Qpn, RcPacket, Syndrome};
+use farqp_wire::roce::{Opcode, Psn, Qpn, RcPacket, Syndrome, default_source_port};
 
 use crate::key::FarId;
 use crate::packet::is_close;
 
-/// Flows whose PSNs lie far apart may probe at the same time.
+/// Flows that can't be confused may probe at the same time.
 const MAX_PROBES: usize = 32;
 /// A responder may have executed this much beyond a probe, before a gateway restarted.
 const MAX_EXECUTED_AHEAD: u32 = 1 << 22;
@@ -38,6 +40,7 @@ struct Probe {
     flow: FarId,
     responder: Qpn,
     psn: Psn,
+    port: u16,
     /// How often it was sent in this turn.
     sent: u32,
     /// How many of those times it was sent for an answer that may have been to no probe, and one more.
@@ -51,6 +54,7 @@ struct Probe {
 struct Doubt {
     responder: Qpn,
     psn: Psn,
+    port: u16,
     count: u32,
     /// What its turn added to the answers that the host pair's probes lack in all.
     missing: u32,
@@ -74,41 +78,53 @@ pub(super) struct Pairing {
     doubts: VecDeque<Doubt>,
     /// An answer fitted no probe exactly. Until then they go one by one, whatever their PSNs.
     one_by_one_until: Instant,
+    /// The last answer named its probe by its port, so the next ones are expected to.
+    do_ports_tell: bool,
     /// Whether the far side has it on its list of pairings to retire.
     pub is_listed: bool,
 }
 
 impl Pairing {
-    pub fn may_probe(&self, now: Instant, psn: Psn) -> bool {
+    pub fn may_probe(&self, now: Instant, psn: Psn, port: u16) -> bool {
         let limit = if now < self.one_by_one_until { 1 } else { MAX_PROBES };
-        self.probes.len() < limit && !self.probes.iter().any(|probe| is_close(probe.psn, psn))
+        let is_distinct =
+            |probe: &Probe| !is_close(probe.psn, psn) || self.do_ports_tell && probe.port != port;
+        self.probes.len() < limit && self.probes.iter().all(is_distinct)
     }
 
-    pub fn start(&mut self, flow: FarId, responder: Qpn, psn: Psn) {
-        self.probes.push(Probe { flow, responder, psn, sent: 1, missing: 1, votes: None });
+    pub fn start(&mut self, flow: FarId, responder: Qpn, psn: Psn, port: u16) {
+        self.probes.push(Probe { flow, responder, psn, port, sent: 1, missing: 1, votes: None });
     }
 
     /// The flow's probe timed out, or the flow ended.
     pub fn give_up(&mut self, now: Instant, flow: FarId) {
         let Some(index) = self.probes.iter().position(|probe| probe.flow == flow) else { return };
-        let Probe { responder, psn, sent, missing, .. } = self.probes.swap_remove(index);
+        let Probe { responder, psn, port, sent, missing, .. } = self.probes.swap_remove(index);
         if self.doubts.len() == MAX_DOUBTS {
             self.doubts.pop_front();
         }
-        self.doubts.push_back(Doubt { responder, psn, count: sent, missing, until: now + DOUBT_TIME });
+        self.doubts.push_back(Doubt { responder, psn, port, count: sent, missing, until: now + DOUBT_TIME });
     }
 
     /// Weighs a response that no paired flow claims.
     pub fn vote(&mut self, now: Instant, packet: &RcPacket, owner: Option<Owner>) -> Option<Vote> {
-        let (qpn, psn) = (packet.dest_qpn(), packet.psn());
+        let (qpn, psn, port) = (packet.dest_qpn(), packet.psn(), packet.source_port());
         let verdict =
             packet.aeth().filter(|_| packet.opcode() == Opcode::Acknowledge).map(|aeth| aeth.syndrome);
         // A sequence NAK names a PSN that its QP has not been sent, and comes only once.
         if matches!(verdict, Some(Syndrome::SequenceNak | Syndrome::Reserved(_))) {
             return None;
         }
-        let exact = self.probes.iter().position(|probe| probe.psn == psn);
+        let named = self.probes.iter().position(|probe| {
+            (probe.psn, probe.port) == (psn, port) && port == default_source_port(qpn, probe.responder)
+        });
+        let exact = named.or_else(|| self.probes.iter().position(|probe| probe.psn == psn));
+        if exact.is_some() {
+            self.do_ports_tell = named.is_some();
+        }
+        let is_ambiguous = || self.probes.iter().filter(|probe| is_close(probe.psn, psn)).count() > 1;
         let index = match (exact, verdict) {
+            (Some(_), _) if named.is_none() && is_ambiguous() => return None,
             (Some(index), _) => index,
             (None, None) => {
                 let likely =
@@ -129,7 +145,8 @@ impl Pairing {
             .doubts
             .iter()
             .filter(|doubt| doubt.until > now && (exact.is_none() || is_close(doubt.psn, psn)));
-        let others = doubts.clone().filter(|doubt| doubt.responder != probe.responder);
+        let others = (doubts.clone())
+            .filter(|doubt| doubt.responder != probe.responder && (named.is_none() || doubt.port == port));
         // A turn sends again only when answered, so each leaves one answer missing, if not always its own.
         // Without this bound, the repeats of two slow flows would raise each other's k without end.
         let owed = others.map(|doubt| doubt.count).sum::<u32>().min(doubts.map(|doubt| doubt.missing).sum());

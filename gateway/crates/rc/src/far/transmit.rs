@@ -141,7 +141,7 @@ impl Flow {
     }
 
     fn transmit(&mut self, cx: &mut Context, index: usize, wants_ack: bool) -> Buffer {
-        let request = &self.queue[index];
+        let request = &mut self.queue[index];
         let is_fetch = request.opcode.needs_own_response();
         let is_resend = index < self.sent;
         self.sent = self.sent.max(index + 1);
@@ -150,7 +150,7 @@ impl Flow {
             self.resends += 1;
             cx.shared.stats.lan_resends += 1;
         }
-        if wants_ack || request.has_ack_req || is_fetch {
+        if wants_ack || is_fetch {
             if self.asked_through <= self.confirmed {
                 self.waiting_since = cx.now;
             }
@@ -161,14 +161,13 @@ impl Flow {
             }
         }
         if is_fetch {
-            packet::resumed(&request.packet, self.mtu, self.confirmed.saturating_sub(request.seq))
-        } else if wants_ack && !request.has_ack_req {
-            let mut asking = request.packet.clone().into_mut();
-            set_ack_req(&mut asking);
-            asking.freeze()
-        } else {
-            request.packet.clone()
+            return packet::resumed(&request.packet, self.mtu, self.confirmed.saturating_sub(request.seq));
         }
+        // Inside a burst the requester's own AckReq is cleared: one ACK for many costs the LAN far less.
+        if std::mem::replace(&mut request.has_ack_req, wants_ack) != wants_ack {
+            set_ack_req(request.packet.make_mut(), wants_ack);
+        }
+        request.packet.clone()
     }
 
     /// Starts again from the oldest unconfirmed request.

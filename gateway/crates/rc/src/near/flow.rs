@@ -103,6 +103,10 @@ pub(super) struct Flow {
     pub is_in_doubt: bool,
     /// The late duplicate that the requester last went back to.
     pub late_resend: Option<Seq>,
+    /// The next packet of a resend that the requester has begun, or was asked for.
+    pub resend_at: Option<Seq>,
+    /// An ACK waits for that resend, and all other answers behind it.
+    pub is_ack_held: bool,
     pub not_ready: Option<NotReady>,
     pub failed: Option<Failed>,
     /// A CM disconnect and its mark, behind the responses that are still due.
@@ -171,6 +175,8 @@ impl Flow {
             gap: Gap::None,
             is_in_doubt: false,
             late_resend: None,
+            resend_at: None,
+            is_ack_held: false,
             not_ready: None,
             failed: None,
             farewell: None,

@@ -302,8 +302,8 @@ impl Ledger {
         self.message_end
     }
 
-    /// Answers the WRITEs and SENDs that `reach` allows. Returns whether there were any.
-    pub fn acknowledge(&mut self, now: Instant, reach: Reach) -> bool {
+    /// The number after the last WRITE or SEND that `reach` allows to be answered, if that is news.
+    pub fn answerable(&mut self, reach: Reach) -> Option<Seq> {
         let (bound, max_ahead) = match reach {
             Reach::Confirmed => (self.confirmed, 0),
             Reach::Accepted { max_ahead } => (self.requests.len(), max_ahead),
@@ -316,15 +316,24 @@ impl Ledger {
                 (end - ((end - self.confirmed) / step).min(MAX_KEPT_BACK), max_ahead)
             }
         };
-        let before = self.answered;
-        while let Some(request) = self.requests.get_mut(self.answered)
-            && self.answered < bound
-            && !request.likeness.opcode.needs_own_response()
-        {
+        let mut ahead_bytes = self.ahead_bytes;
+        let allowed = self.requests.range(self.answered..bound.max(self.answered)).take_while(|request| {
+            let has_room = request.packet.is_none() || ahead_bytes < max_ahead;
+            ahead_bytes += request.packet.as_ref().map_or(0, Buffer::footprint);
+            has_room && !request.likeness.opcode.needs_own_response()
+        });
+        allowed.last().map(|request| request.seq + 1)
+    }
+
+    pub fn is_last_of_several(&self, seq: Seq) -> bool {
+        let opcode = self.index_of(seq).map(|index| self.requests[index].likeness.opcode);
+        opcode.is_some_and(|opcode| opcode.ends_message() && !opcode.starts_message())
+    }
+
+    /// Answers the requests before `end`, which is at most [`Self::answerable`].
+    pub fn acknowledge(&mut self, now: Instant, end: Seq) {
+        while let Some(request) = self.requests.get_mut(self.answered).filter(|request| request.seq < end) {
             if let Some(packet) = &request.packet {
-                if self.ahead_bytes >= max_ahead {
-                    break;
-                }
                 self.ahead_bytes += packet.footprint();
                 self.ahead_payload += u64::from(request.likeness.len);
             }
@@ -337,7 +346,6 @@ impl Ledger {
             (request.answered_at, self.answered_messages) = (now, request.messages);
             self.answered += 1;
         }
-        self.answered > before
     }
 
     /// Notes that the next packet of a response went to the requester.

@@ -40,6 +40,8 @@ impl Flow {
         } else if let Some(ack) = self.next_ack(cx, reply) {
             // Also before READ data: some NICs do not take that as an ACK for earlier requests.
             return Some(ack);
+        } else if self.is_ack_held {
+            return None;
         } else if let Some(after) = self.answers.next_fresh() {
             let is_open =
                 self.gate.pass(&mut cx.shared.barrier, self.responder.hosts, after, Waiter::Near(id));
@@ -79,14 +81,27 @@ impl Flow {
         }
     }
 
+    /// Soft-RoCE notes an ACK for the end of the message that it is resending, but completes nothing. A
+    /// second resend from there shifts its PSNs, and it sends messages that nobody posted.
+    fn advance_answered(&mut self, cx: &Context) {
+        let reach = self.reach(cx);
+        let end = self.ledger.answerable(reach);
+        let is_unsafe = |(at, end)| at < end && self.ledger.is_last_of_several(end - 1);
+        self.is_ack_held = self.resend_at.zip(end).is_some_and(is_unsafe);
+        if let Some(end) = end {
+            self.ledger.acknowledge(cx.now, end - Seq::from(self.is_ack_held));
+        }
+    }
+
     fn next_ack(&mut self, cx: &mut Context, mut reply: Envelope) -> Option<Buffer> {
-        let is_wanted = std::mem::take(&mut self.is_ack_wanted) || matches!(self.gap, Gap::Lost);
-        let reach = is_wanted.then(|| self.reach(cx));
-        let is_new = reach.is_some_and(|reach| self.ledger.acknowledge(cx.now, reach));
+        let before = self.ledger.answered();
+        if std::mem::take(&mut self.is_ack_wanted) || self.is_ack_held || matches!(self.gap, Gap::Lost) {
+            self.advance_answered(cx);
+        }
         let answered = self.ledger.answered();
         let is_repeat =
             std::mem::take(&mut self.is_ack_lost) && !self.is_in_doubt && answered > self.fetched_through;
-        if !is_new && !is_repeat {
+        if answered == before && !is_repeat {
             return None;
         }
         if answered > self.ledger.confirmed() {
@@ -138,7 +153,7 @@ impl Flow {
             if can_fill_gap {
                 self.gap = Gap::Reported;
             }
-            self.last_sequence_nak = Some(answered);
+            (self.last_sequence_nak, self.resend_at) = (Some(answered), Some(answered));
             cx.shared.stats.sequence_naks_sent += 1;
             Syndrome::SequenceNak
         })

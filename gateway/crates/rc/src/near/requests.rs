@@ -64,6 +64,10 @@ impl Flow {
         if went_back && matches!(self.gap, Gap::Reported) {
             self.gap = Gap::None;
         }
+        let is_resending = self.resend_at.is_some_and(|at| (at..self.ledger.expected()).contains(&seq));
+        if is_resending || went_back && seq <= self.ledger.answered() {
+            self.resend_at = Some(seq + 1);
+        }
         if packet.ip().ecn() == Ecn::Congested {
             self.slow_requester(cx);
         }
@@ -95,6 +99,7 @@ impl Flow {
         if self.ledger.is_drained() {
             self.wake_from_idle(cx, view);
         }
+        self.resend_at = None;
         self.hear(cx, seq);
         let (held, room) = (self.ledger.held_bytes, self.room(cx));
         let is_full = held > 0 && held + view.bytes().len() > room || !self.ledger.has_psns_for(seq);

@@ -68,6 +68,8 @@ pub struct QpConfig {
     /// The READs and atomics that it keeps open, and that it remembers as a responder.
     pub read_depth: u8,
     pub dscp: u8,
+    /// UCX gives many QPs one port. `None` derives it from the QPNs.
+    pub source_port: Option<u16>,
 }
 
 /// A timeout of 1.07 s with 7 retries, at MTU 4096.
@@ -81,6 +83,7 @@ impl Default for QpConfig {
             rnr_timer: RnrTimer::from_code(12),
             read_depth: 16,
             dscp: 0,
+            source_port: None,
         }
     }
 }

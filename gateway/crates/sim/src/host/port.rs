@@ -2,7 +2,7 @@
 
 use farqp_base::{Buffer, BufferMut};
 use farqp_wire::Ecn;
-use farqp_wire::roce::{Envelope, MAX_HEADERS_LEN, Psn, Qpn, RcHeaders};
+use farqp_wire::roce::{Envelope, MAX_HEADERS_LEN, Psn, Qpn, RcHeaders, default_source_port};
 
 use super::{Endpoint, Profile, QpConfig, QpStats};
 
@@ -21,7 +21,7 @@ pub(super) struct Port {
 impl Port {
     pub fn new(profile: Profile, config: QpConfig, local: Endpoint, remote: Endpoint) -> Self {
         let mut envelope = Envelope {
-            source_port: source_port(local.qpn, remote.qpn),
+            source_port: config.source_port.unwrap_or(default_source_port(local.qpn, remote.qpn)),
             udp_checksum: profile.udp_checksum,
             mig_req: profile.mig_req,
             ..Envelope::new(local.address, remote.address, remote.qpn)
@@ -45,15 +45,6 @@ impl Port {
         let len = envelope.write_cnp(&mut packet);
         Buffer::copy_from(&packet[..len])
     }
-}
-
-/// The port that Linux picks when the program gave no flow label. Both ends arrive at the same one.
-fn source_port(local: Qpn, remote: Qpn) -> u16 {
-    let mut mixed = u64::from(local.get()) * u64::from(remote.get());
-    mixed ^= mixed >> 20;
-    mixed ^= mixed >> 40;
-    let label = mixed & 0xf_ffff;
-    0xc000 | ((label & 0x3fff) ^ (label >> 14)) as u16
 }
 
 /// A PSN on an endless line. It starts one turn in, so that half a turn back is never negative.

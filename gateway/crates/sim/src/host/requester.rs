@@ -285,7 +285,11 @@ impl Requester {
                 return self.restart_once(port);
             }
             // Soft-RoCE lets an ACK stand in for READ data or an atomic's result.
-            Some(Syndrome::Ack(_)) => self.advance(port, psn + 1, None, events),
+            Some(Syndrome::Ack(_)) => {
+                let is_inside = (head.start + 1..head.end).contains(&self.next);
+                port.stats.acks_inside_resend += u64::from(is_inside && psn + 1 == head.end);
+                self.advance(port, psn + 1, None, events);
+            }
             Some(nak) => {
                 if psn > self.unacknowledged {
                     self.advance(port, psn, None, events);

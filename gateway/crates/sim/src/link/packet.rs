@@ -17,12 +17,11 @@ pub trait Packet: Clone {
     fn corrupted(self, random: &mut fastrand::Rng) -> Self;
 }
 
-fn flip_bit_from(start: usize, bytes: Buffer, random: &mut fastrand::Rng) -> Buffer {
-    let mut bytes = bytes.into_mut();
-    if let Some(byte) = random.choice(&mut bytes[start..]) {
+fn flip_bit_from(start: usize, mut bytes: Buffer, random: &mut fastrand::Rng) -> Buffer {
+    if let Some(byte) = random.choice(&mut bytes.make_mut()[start..]) {
         *byte ^= 1 << random.u8(..8);
     }
-    bytes.freeze()
+    bytes
 }
 
 /// A whole IP packet.
@@ -39,10 +38,9 @@ impl Packet for Buffer {
         IpPacket::parse(self).is_some_and(|ip| ip.ecn() != Ecn::NotCapable)
     }
 
-    fn marked_congested(self) -> Self {
-        let mut bytes = self.into_mut();
-        set_ecn(&mut bytes, Ecn::Congested);
-        bytes.freeze()
+    fn marked_congested(mut self) -> Self {
+        set_ecn(self.make_mut(), Ecn::Congested);
+        self
     }
 
     fn corrupted(self, random: &mut fastrand::Rng) -> Self {

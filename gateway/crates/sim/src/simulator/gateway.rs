@@ -70,11 +70,11 @@ impl Gateway {
         self.engine.handle_lan(now, packet);
     }
 
-    pub fn handle_wan(&mut self, now: Instant, datagram: Datagram) {
+    pub fn handle_wan(&mut self, now: Instant, mut datagram: Datagram) {
         let Some(source) = socket_at(datagram.destination) else { return };
         let arrival = Arrival { source, remote: datagram.source, congested: datagram.ecn == Ecn::Congested };
         let now = self.wake(now);
-        self.engine.handle_wan(now, arrival, &mut datagram.payload.into_mut());
+        self.engine.handle_wan(now, arrival, datagram.payload.make_mut());
     }
 
     pub fn handle_timeout(&mut self, now: Instant) {

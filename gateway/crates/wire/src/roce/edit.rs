@@ -18,9 +18,9 @@ fn parsed(packet: &[u8]) -> RcPacket<'_> {
     RcPacket::parse(packet).expect("only RC packets are edited")
 }
 
-pub fn set_ack_req(packet: &mut [u8]) {
-    if !parsed(packet).ack_req() {
-        edit(packet, |bth| bth[8] |= ACK_REQ);
+pub fn set_ack_req(packet: &mut [u8], is_set: bool) {
+    if parsed(packet).ack_req() != is_set {
+        edit(packet, |bth| bth[8] ^= ACK_REQ);
     }
 }
 

@@ -17,7 +17,7 @@ pub use build::{Envelope, Extensions, MAX_HEADERS_LEN, RcHeaders};
 pub use cm::{CmEnd, CmKind, CmMessage, CmRequest};
 pub use edit::{narrow_read, set_ack_req, set_aeth};
 pub use headers::{Aeth, AtomicEth, Credits, Fatal, Reth, RnrTimer, Syndrome};
-pub use numbers::{Mtu, Psn, Qpn, ack_timeout};
+pub use numbers::{Mtu, Psn, Qpn, ack_timeout, default_source_port};
 pub use opcode::{Opcode, Operation, Position};
 pub use view::{RcPacket, RocePacket};
 

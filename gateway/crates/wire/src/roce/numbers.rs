@@ -136,6 +136,15 @@ pub fn ack_timeout(code: u8) -> Option<Duration> {
     (code & 0x1f != 0).then(|| Duration::from_nanos(4096 << (code & 0x1f)))
 }
 
+/// The UDP source port that Linux gives both ends of a connection, unless the program sets a flow label.
+pub fn default_source_port(one: Qpn, other: Qpn) -> u16 {
+    let mut mixed = u64::from(one.get()) * u64::from(other.get());
+    mixed ^= mixed >> 20;
+    mixed ^= mixed >> 40;
+    let label = mixed & 0xf_ffff;
+    0xc000 | ((label & 0x3fff) ^ (label >> 14)) as u16
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

@@ -134,11 +134,13 @@ fn setting_ack_req_renews_the_icrc_and_a_udp_checksum() {
     let original =
         written(|out| envelope.write_rc(out, &RcHeaders::new(Opcode::SendFirst, Psn::new(7)), &[9; 1024]));
     let mut packet = original.clone();
-    set_ack_req(&mut packet);
+    set_ack_req(&mut packet, true);
     let send = valid(&packet);
     assert!(send.ack_req() && send.repeats(&valid(&original)));
     assert_eq!(send.implied_mtu(), Some(Mtu::B1024));
     assert_eq!(internet_checksum(&[&packet[12..20], &[0, 17], &packet[24..26], &packet[20..]]), 0);
+    set_ack_req(&mut packet, false);
+    assert_eq!(packet, original);
 }
 
 #[test]

@@ -74,6 +74,7 @@ pub struct Story {
     pub is_gentle: bool,
     /// The share of large messages, in percent.
     large_percent: u8,
+    seed: u64,
     was_hit: bool,
     /// When every fault so far is over.
     calm_at: Instant,
@@ -120,6 +121,7 @@ impl Story {
             may_fail,
             is_gentle,
             large_percent,
+            seed,
             was_hit: false,
             calm_at: Instant::ZERO,
             ops,
@@ -149,7 +151,11 @@ impl Story {
         sites.map(|site| self.random.pick(&self.hosts[usize::from(site.0)]))
     }
 
-    pub fn connect(&mut self, [active, passive]: [HostId; 2], options: QpOptions) -> Qp {
+    pub fn connect(&mut self, [active, passive]: [HostId; 2], mut options: QpOptions) -> Qp {
+        // Ports follow the QPNs, or are all the same, or differ in every way from one connection to the next.
+        let count = self.connections.len();
+        let mixed = [None, Some(0xc000), None, Some(0xc000 + count as u16)][count % 4];
+        options.config.source_port = [None, Some(0xc000), mixed][self.seed as usize % 3];
         let qp = self.sim.connect(active, passive, options);
         let qpns = [qp, qp.peer()].map(|end| self.sim.qpn(end).get());
         let profiles = [active, passive].map(|host| self.sim.profile(host));

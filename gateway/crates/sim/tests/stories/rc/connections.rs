@@ -69,6 +69,7 @@ fn a_disconnect_follows_the_responses_before_it() {
 #[test]
 fn a_retry_budget_below_the_round_trip_is_reported() {
     let mut sim = Sim::new(Link::rtt_ms(600));
+    sim.run_for(secs(1));
     for options in [qp(), impatient(qp())] {
         sim.connect(HostId::A, HostId::B, options.cm(4420));
     }

@@ -60,6 +60,35 @@ fn each_ack_has_the_msn_of_its_psn() {
 }
 
 #[test]
+fn a_burst_of_small_messages_draws_few_acks_from_the_responder() {
+    let mut sim = Sim::new(wan());
+    sim.capture(HostId::B);
+    sim.start(Qp::FIRST, Workload::new(Op::Write, 8, 1000).count(10_000));
+    sim.settle();
+    let asking = received(&sim, HostId::B).filter(|request| request.ack_req()).count();
+    assert!(asking < 2000 && sim.qp_stats(Qp::FIRST.peer()).duplicates_received == 0, "{asking}");
+}
+
+/// The round trip is just over the ACK timeout, so the responder's ACK comes in the middle of the resend.
+#[test]
+fn soft_roce_gets_no_ack_for_the_end_of_a_message_that_it_is_resending() {
+    let mut resends = 0;
+    for rtt_ms in 62..72 {
+        let setup = Setup::new(Link::rtt_ms(rtt_ms).mbps(10_000)).lan(Link::lan().mbps(1000));
+        let mut sim = setup.hosts(Profile::SOFT_ROCE).qp(impatient(qp())).start();
+        for len in (1..=12).map(|step| step * 40 * KIB) {
+            // Behind a READ nothing is acknowledged ahead, so the whole message is resent.
+            sim.post(Qp::FIRST, Op::Read, 8);
+            let write = sim.post_write(len);
+            assert_eq!(sim.wait_for(write), Status::Success);
+        }
+        assert_eq!(sim.qp_stats(Qp::FIRST).acks_inside_resend, 0, "at {rtt_ms} ms");
+        resends += sim.qp_stats(Qp::FIRST).requests_resent;
+    }
+    assert!(resends > 1000);
+}
+
+#[test]
 fn hasty_resends_never_cross_the_wan() {
     let run = |first_timeout| {
         let mut sim = Setup::new(wan()).hosts(Profile { first_timeout, ..Profile::NIC }).start();
@@ -127,9 +156,9 @@ fn congestion_marks_are_answered_on_their_own_lan() {
         sim.tap_once(marked, Direction::FromHost, Verdict::Drop, |_| true);
         let work = sim.post(Qp::FIRST, op, KIB);
         sim.run_until(|sim| sim.captured(marked).iter().any(|seen| seen.direction == Direction::FromHost));
-        let mut packet = sim.captured(marked).last().unwrap().packet.clone().into_mut();
-        set_ecn(&mut packet, Ecn::Congested);
-        sim.inject_lan(marked, Direction::FromHost, packet.freeze());
+        let mut packet = sim.captured(marked).last().unwrap().packet.clone();
+        set_ecn(packet.make_mut(), Ecn::Congested);
+        sim.inject_lan(marked, Direction::FromHost, packet);
         assert_eq!(sim.wait_for(work), Status::Success);
         let cnps = [Qp::FIRST, Qp::FIRST.peer()].map(|qp| sim.qp_stats(qp).cnps_received);
         assert_eq!(cnps, if marked == HostId::A { [1, 0] } else { [0, 1] });

@@ -2,8 +2,13 @@
 
 use super::*;
 
+/// As UCX makes them: neither PSNs nor ports tell them apart.
+fn alike() -> QpOptions {
+    qp().first_psn(0).with(|config| config.source_port = Some(0xc000))
+}
+
 fn at_psn_zero(sim: &mut Sim, count: usize) -> Vec<Qp> {
-    (0..count).map(|_| sim.connect(HostId::A, HostId::B, qp().first_psn(0))).collect()
+    (0..count).map(|_| sim.connect(HostId::A, HostId::B, alike())).collect()
 }
 
 fn is_paired_truly(sim: &Sim, qp: Qp) -> bool {
@@ -22,6 +27,28 @@ fn many_flows_from_psn_zero_pair_at_once() {
         assert!(qps.iter().all(|&qp| is_paired_truly(&sim, qp)));
         sim.settle();
     }
+}
+
+#[test]
+fn thousands_of_flows_with_derived_ports_pair_side_by_side() {
+    let mut sim = Sim::new(wan());
+    sim.tap(HostId::B, Direction::FromHost, |_| Verdict::Delay(ms(2)));
+    let qps: Vec<_> = (0..4000).map(|_| sim.connect(HostId::A, HostId::B, qp().first_psn(0))).collect();
+    for &qp in &qps {
+        sim.post(qp, Op::Write, 8);
+    }
+    sim.run_for(ms(500));
+    assert!(qps.iter().all(|&qp| sim.completions(qp) == 1));
+}
+
+#[test]
+fn a_slow_responder_fails_no_flow_whose_port_is_derived() {
+    let mut sim = Sim::new(wan());
+    sim.tap(HostId::B, Direction::FromHost, |_| Verdict::Delay(ms(150)));
+    let qps: Vec<_> = (0..16).map(|_| sim.connect(HostId::A, HostId::B, qp().first_psn(0))).collect();
+    qps.iter().for_each(|&qp| sim.start(qp, Workload::new(Op::Write, KIB, 1).count(2)));
+    sim.settle();
+    assert!(qps.iter().all(|&qp| is_paired_truly(&sim, qp)));
 }
 
 #[test]
@@ -71,7 +98,10 @@ fn a_responder_that_keeps_stalling_pairs_no_flow_wrongly() {
     for seed in 0..150 {
         let mut sim = Setup::new(Link::rtt_ms(100)).hosts(Profile::SOFT_ROCE).start();
         sim.allow_failures();
-        let (qps, mut rng, mut delay_ms) = (at_psn_zero(&mut sim, 16), fastrand::Rng::with_seed(seed), 0);
+        let (mut rng, mut delay_ms) = (fastrand::Rng::with_seed(seed), 0);
+        // None, some or all of the ports are derived.
+        let options = |index: u64| if index % 2 < seed % 3 { qp().first_psn(0) } else { alike() };
+        let qps: Vec<_> = (0..16).map(|index| sim.connect(HostId::A, HostId::B, options(index))).collect();
         sim.tap(HostId::B, Direction::FromHost, move |_| {
             let stalls = rng.u64(..4 + seed % 30) == 0;
             delay_ms = if stalls {
