@@ -4,7 +4,7 @@ use std::io;
 use std::net::IpAddr;
 use std::time::Duration;
 
-use farqp_io::{Family, RoceReceiver, RoceSender, Routing};
+use farqp_io::{Family, RoceReceiver, RoceSender, Routing, Shortcut};
 use ipnet::IpNet;
 use tokio::sync::mpsc;
 
@@ -22,6 +22,8 @@ const REST: Duration = Duration::from_millis(1);
 pub struct DirectLan {
     interface: Option<u32>,
     families: Vec<Family>,
+    remote: Vec<IpNet>,
+    shortcut: Option<Shortcut>,
 }
 
 impl DirectLan {
@@ -33,12 +35,19 @@ impl DirectLan {
         interface: Option<u32>,
         remote: &[IpNet],
     ) -> anyhow::Result<()> {
+        if remote != self.remote {
+            // The old one's tables must go first.
+            (self.shortcut, self.remote) = (None, remote.to_vec());
+            let explain =
+                |error: &_| tracing::warn!("can't add nftables rules, so RoCE costs more CPU: {error}");
+            self.shortcut = Shortcut::open(remote).inspect_err(explain).ok();
+        }
         if interface != self.interface {
             for worker in &*workers.0 {
                 let direct = interface.map(|index| connect(worker, routing, index)).transpose()?;
                 worker.call(|data_path, _| data_path.lan.set_direct(direct)).await?;
             }
-            *self = Self { interface, families: Vec::new() };
+            (self.interface, self.families) = (interface, Vec::new());
         }
         let Some(interface) = interface else { return Ok(()) };
         for family in remote.iter().map(|prefix| Family::of(prefix.addr())) {

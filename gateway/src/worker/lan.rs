@@ -50,6 +50,7 @@ impl Lan {
 
     pub fn learn(&mut self, now: Instant, host: IpAddr, next_hop: Option<MacAddress>) {
         if let Some(direct) = &mut self.direct {
+            direct.sender.refresh();
             direct.next_hops.learn(now, host, next_hop);
         }
     }
@@ -112,7 +113,7 @@ impl Lan {
         let Some(direct) = &self.direct else { return };
         let mut rest = &self.batch[..];
         while !rest.is_empty()
-            && let [(_, refused), behind @ ..] = &rest[direct.sender.send(rest)..]
+            && let [(_, refused), behind @ ..] = &rest[direct.sender.send(rest).unwrap_or(0)..]
         {
             // The kernel's routing knows what is owed to one that is too large: fragments, or ICMP.
             self.send_errors += u64::from(self.port.send(refused).is_err());

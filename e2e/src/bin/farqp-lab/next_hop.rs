@@ -4,14 +4,14 @@ use std::net::IpAddr;
 use std::process::Command;
 
 use anyhow::{Context, Result};
-use nix::ifaddrs::getifaddrs;
-use nix::sys::socket::LinkAddr;
+use farqp_io::MacAddress;
+use nix::net::if_::if_nametoindex;
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 
 pub struct NextHop {
-    pub device: LinkAddr,
-    mac: Vec<u8>,
+    pub interface: u32,
+    pub mac: MacAddress,
 }
 
 #[derive(Deserialize)]
@@ -31,16 +31,9 @@ impl NextHop {
         let Route { dev, gateway } = ip(&["route", "get", &address.to_string()])?;
         let Neighbour { lladdr } =
             ip(&["neighbour", "show", &gateway.unwrap_or(address).to_string(), "dev", &dev])?;
-        let device = getifaddrs()?
-            .filter(|interface| interface.interface_name == dev)
-            .find_map(|interface| interface.address?.as_link_addr().copied())
-            .with_context(|| format!("{dev} has no link address"))?;
-        let mac = lladdr.split(':').map(|byte| u8::from_str_radix(byte, 16)).collect::<Result<_, _>>()?;
-        Ok(Self { device, mac })
-    }
-
-    pub fn ethernet_header(&self, ether_type: u16) -> Vec<u8> {
-        [&self.mac[..], &self.device.addr().unwrap_or_default(), &ether_type.to_be_bytes()].concat()
+        let mac: Vec<_> =
+            lladdr.split(':').map(|byte| u8::from_str_radix(byte, 16)).collect::<Result<_, _>>()?;
+        Ok(Self { interface: if_nametoindex(&*dev)?, mac: mac[..].try_into()? })
     }
 }
 

@@ -1,19 +1,17 @@
 //! Drives the software RC host on packet sockets, in batches.
 
-use std::io::{IoSlice, IoSliceMut};
+use std::io::IoSliceMut;
 use std::net::{IpAddr, SocketAddr};
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd};
 use std::time::Duration;
 
 use anyhow::{Context, Result};
 use farqp_base::{Buffer, Instant};
-use farqp_io::{Poller, Waker};
+use farqp_io::{Family, MacAddress, Poller, RoceSender, Waker};
 use farqp_sim::WallClock;
 use farqp_sim::host::{Host, Memory};
 use farqp_wire::roce::{Qpn, RocePacket, UDP_PORT};
-use nix::errno::Errno;
-use nix::libc::{ETH_P_IP, ETH_P_IPV6};
-use nix::sys::socket::{MsgFlags, MultiHeaders, bind, recvmmsg, sendmmsg, setsockopt, sockopt};
+use nix::sys::socket::{MsgFlags, MultiHeaders, recvmmsg, setsockopt, sockopt};
 use socket2::{Domain, Socket, Type};
 
 use crate::next_hop::NextHop;
@@ -31,20 +29,17 @@ pub struct Nic<M> {
     pub clock: WallClock,
     /// As on a NIC, packets that follow this closely on others wake the host together, not one by one.
     pub moderation: Duration,
-    ether_type: u16,
-    ethernet_header: Vec<u8>,
-    /// Takes whole frames, which spares each packet a route lookup.
-    sender: Socket,
+    /// With the next hop, once the peer is known.
+    sender: Option<(RoceSender, MacAddress)>,
     receiver: Socket,
     /// Keeps the kernel from answering each packet with "port unreachable".
     _port: Socket,
     poller: Poller,
     /// Until then, arrivals don't wake the host.
     deaf_until: Instant,
-    send_headers: MultiHeaders<()>,
     receive_headers: MultiHeaders<()>,
     slots: Box<[[u8; SLOT_BYTES]; BATCH]>,
-    outgoing: Vec<Buffer>,
+    outgoing: Vec<(MacAddress, Buffer)>,
 }
 
 /// QPNs for `count` QPs. They start at random, so that several processes can share an address.
@@ -56,11 +51,9 @@ impl<M: Memory> Nic<M> {
     pub fn open(host: Host<M>, address: IpAddr) -> Result<Self> {
         let port_address = SocketAddr::new(address, UDP_PORT);
         let domain = Domain::for_address(port_address);
-        let ether_type = if address.is_ipv6() { ETH_P_IPV6 } else { ETH_P_IP } as u16;
-        let sender = Socket::new(Domain::PACKET, Type::RAW, None)
+        let ether_type = (Family::of(address) as u16).to_be();
+        let receiver = Socket::new(Domain::PACKET, Type::DGRAM, Some(i32::from(ether_type).into()))
             .context("cannot open a packet socket; run as root, or with CAP_NET_RAW and CAP_NET_ADMIN")?;
-        setsockopt(&sender, sockopt::SndBufForce, &SOCKET_BUFFER_BYTES)?;
-        let receiver = Socket::new(Domain::PACKET, Type::DGRAM, Some(i32::from(ether_type.to_be()).into()))?;
         setsockopt(&receiver, sockopt::RcvBufForce, &SOCKET_BUFFER_BYTES)?;
         let port = Socket::new(domain, Type::DGRAM, None)?;
         port.set_reuse_port(true)?;
@@ -70,14 +63,11 @@ impl<M: Memory> Nic<M> {
             host,
             clock: WallClock::start(),
             moderation: Duration::from_micros(DEFAULT_MODERATION_US),
-            ether_type,
-            ethernet_header: Vec::new(),
-            sender,
+            sender: None,
             receiver,
             _port: port,
             poller: Poller::new(Waker::new()?)?,
             deaf_until: Instant::ZERO,
-            send_headers: MultiHeaders::preallocate(BATCH, None),
             receive_headers: MultiHeaders::preallocate(BATCH, None),
             slots: Box::new([[0; SLOT_BYTES]; BATCH]),
             outgoing: Vec::with_capacity(BATCH),
@@ -88,8 +78,8 @@ impl<M: Memory> Nic<M> {
     pub fn set_peer(&mut self, address: IpAddr) -> Result<()> {
         let hop =
             NextHop::towards(address).with_context(|| format!("no Ethernet neighbour leads to {address}"))?;
-        self.ethernet_header = hop.ethernet_header(self.ether_type);
-        Ok(bind(self.sender.as_raw_fd(), &hop.device)?)
+        self.sender = Some((RoceSender::open(hop.interface)?, hop.mac));
+        Ok(())
     }
 
     /// Sleeps until there is work or `deadline` comes, then moves one batch each way.
@@ -128,22 +118,20 @@ impl<M: Memory> Nic<M> {
     }
 
     fn send(&mut self) -> Result<()> {
+        let Some((sender, next_hop)) = &self.sender else { return Ok(()) };
         let now = self.clock.now();
+        let packets = std::iter::from_fn(|| self.host.poll_transmit(now)).take(BATCH);
         self.outgoing.clear();
-        self.outgoing.extend(std::iter::from_fn(|| self.host.poll_transmit(now)).take(BATCH));
+        self.outgoing.extend(packets.map(|packet| (*next_hop, packet)));
         if self.outgoing.is_empty() {
             return Ok(());
         }
-        let slices: [_; BATCH] = std::array::from_fn(|index| {
-            [&self.ethernet_header[..], self.outgoing.get(index).map_or(&[][..], |packet| packet)]
-                .map(IoSlice::new)
-        });
-        let (socket, slices) = (self.sender.as_raw_fd(), &slices[..self.outgoing.len()]);
-        match sendmmsg(socket, &mut self.send_headers, slices, [None; BATCH], [], MsgFlags::empty()) {
-            // What a full queue refuses is lost, and RC sends it again.
-            Ok(_) | Err(Errno::ENOBUFS) => Ok(()),
-            Err(Errno::EMSGSIZE) => Err(Errno::EMSGSIZE).context("the RoCE MTU does not fit the LAN's"),
-            Err(error) => Err(error).context("cannot send to the peer"),
+        match sender.send(&self.outgoing) {
+            Err(error) if farqp_io::is_too_large(&error) => {
+                Err(error).context("the RoCE MTU does not fit the LAN's")
+            }
+            // What the kernel refuses is lost, and RC sends it again.
+            _ => Ok(()),
         }
     }
 }

@@ -16,6 +16,13 @@ thread_local! {
     static SPARES: RefCell<[Vec<Rc<[u8]>>; CAPACITIES.len()]> = RefCell::default();
 }
 
+/// Asks the CPU to fetch bytes that will be needed after the work at hand. A deep window outgrows its caches.
+#[inline]
+pub fn prefetch(bytes: &[u8]) {
+    const CACHE_LINE: usize = 64;
+    (0..bytes.len()).step_by(CACHE_LINE).for_each(|index| prefetch_index::prefetch_index(bytes, index));
+}
+
 fn size_index(len: usize) -> usize {
     CAPACITIES.iter().position(|&capacity| len <= capacity).expect("a buffer is at most MAX_LEN bytes")
 }
@@ -137,7 +144,11 @@ impl BufferMut {
     pub fn with_len(len: usize) -> Self {
         let size = size_index(len);
         let storage = SPARES
-            .with_borrow_mut(|spares| spares[size].pop())
+            .with_borrow_mut(|spares| {
+                let spare = spares[size].pop();
+                spares[size].last().inspect(|next| prefetch(next));
+                spare
+            })
             .unwrap_or_else(|| std::iter::repeat_n(0, CAPACITIES[size]).collect());
         Self(Buffer { storage: Some(storage), start: 0, end: len as u32 })
     }

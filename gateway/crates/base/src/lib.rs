@@ -3,5 +3,5 @@
 mod buffer;
 mod time;
 
-pub use buffer::{Buffer, BufferMut};
+pub use buffer::{Buffer, BufferMut, prefetch};
 pub use time::Instant;

@@ -7,8 +7,9 @@ use std::os::fd::{AsFd, BorrowedFd};
 
 use socket2::{Domain, Socket, Type};
 
+use crate::filter;
 use crate::sys::{self, PacketRing};
-use crate::{SOCKET_BUFFER_BYTES, filter};
+use crate::wan_socket::enlarge_buffers;
 
 pub type MacAddress = [u8; 6];
 
@@ -42,7 +43,9 @@ impl RoceReceiver {
             socket.attach_filter(&filter::roce_only(interface, family))?;
             let ring = PacketRing::map(socket.as_fd())?;
             sys::bind_packet_socket(socket.as_fd(), interface, family as u16)?;
-            group = Some(sys::join_fanout(socket.as_fd(), group, &filter::by_host_pair(family))?);
+            if workers > 1 {
+                group = Some(sys::join_fanout(socket.as_fd(), group, &filter::by_host_pair(family))?);
+            }
             Ok(Self { socket, ring })
         };
         (0..workers).map(join).collect()
@@ -70,10 +73,16 @@ impl AsFd for RoceReceiver {
     }
 }
 
+/// A virtio header and an Ethernet header.
+const PREFIX_LEN: usize = 24;
+/// The kernel keeps this much of a frame beside its headers. The rest of the largest then fits one page,
+/// where it would otherwise clear two.
+const LINEAR_BYTES: usize = 128;
+
 #[derive(Debug)]
 pub struct RoceSender {
     socket: Socket,
-    interface: u32,
+    own_address: MacAddress,
 }
 
 impl RoceSender {
@@ -82,19 +91,29 @@ impl RoceSender {
 
     /// Needs `CAP_NET_RAW`.
     pub fn open(interface: u32) -> io::Result<Self> {
-        let socket = Socket::new(Domain::PACKET, Type::DGRAM.nonblocking(), None)?;
-        socket.set_send_buffer_size(SOCKET_BUFFER_BYTES)?;
-        // Refused inside a user namespace, where the line above has done what can be done.
-        let _ = sys::set_socket_option(socket.as_fd(), libc::SO_SNDBUFFORCE, SOCKET_BUFFER_BYTES as _);
-        Ok(Self { socket, interface })
+        let socket = Socket::new(Domain::PACKET, Type::RAW.nonblocking(), None)?;
+        enlarge_buffers(&socket)?;
+        sys::expect_virtio_headers(socket.as_fd())?;
+        sys::bind_packet_socket(socket.as_fd(), interface, 0)?;
+        Ok(Self { own_address: sys::hardware_address(socket.as_fd())?, socket })
     }
 
-    /// Sends IP packets to their next hops, and returns how many went before one was refused.
-    pub fn send(&self, packets: &[(MacAddress, impl Deref<Target = [u8]>)]) -> usize {
+    /// Follows a change of the interface's hardware address.
+    pub fn refresh(&mut self) {
+        self.own_address = sys::hardware_address(self.socket.as_fd()).unwrap_or(self.own_address);
+    }
+
+    /// Sends IP packets to their next hops, and returns how many went. An error is the first one's.
+    pub fn send(&self, packets: &[(MacAddress, impl Deref<Target = [u8]>)]) -> io::Result<usize> {
         let frames = packets.iter().map(|(next_hop, packet)| {
             let family = if packet[0] >> 4 == 6 { Family::V6 } else { Family::V4 };
-            (sys::link_address(self.interface, family as u16, *next_hop), &packet[..])
+            let mut prefix = [0; PREFIX_LEN];
+            prefix[2..4].copy_from_slice(&(packet.len().min(LINEAR_BYTES) as u16).to_ne_bytes());
+            prefix[10..16].copy_from_slice(next_hop);
+            prefix[16..22].copy_from_slice(&self.own_address);
+            prefix[22..].copy_from_slice(&(family as u16).to_be_bytes());
+            (prefix, &packet[..])
         });
-        sys::send_frames(self.socket.as_fd(), frames).unwrap_or(0)
+        sys::send_frames(self.socket.as_fd(), frames)
     }
 }

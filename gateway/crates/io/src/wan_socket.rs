@@ -16,6 +16,16 @@ const SLOT_BYTES: usize = 1 << 16;
 /// A full batch still fits the L2 cache when it is decrypted.
 const SLOTS: usize = 8;
 
+pub(crate) fn enlarge_buffers(socket: &Socket) -> io::Result<()> {
+    socket.set_recv_buffer_size(SOCKET_BUFFER_BYTES)?;
+    socket.set_send_buffer_size(SOCKET_BUFFER_BYTES)?;
+    for past_the_sysctl_cap in [libc::SO_RCVBUFFORCE, libc::SO_SNDBUFFORCE] {
+        // Refused without privilege. `WanSocket::receive_buffer_bytes` tells what was granted.
+        let _ = sys::set_socket_option(socket.as_fd(), past_the_sysctl_cap, SOCKET_BUFFER_BYTES as _);
+    }
+    Ok(())
+}
+
 /// Sets DF and ignores the kernel's idea of the path MTU, since the tunnel probes for itself.
 #[derive(Debug)]
 pub struct WanSocket {
@@ -31,12 +41,7 @@ impl WanSocket {
             socket.set_only_v6(true)?;
         }
         socket.bind(&address.into())?;
-        socket.set_recv_buffer_size(SOCKET_BUFFER_BYTES)?;
-        socket.set_send_buffer_size(SOCKET_BUFFER_BYTES)?;
-        for past_the_sysctl_cap in [libc::SO_RCVBUFFORCE, libc::SO_SNDBUFFORCE] {
-            // Refused without privilege. `receive_buffer_bytes` tells what was granted.
-            let _ = sys::set_socket_option(socket.as_fd(), past_the_sysctl_cap, SOCKET_BUFFER_BYTES as _);
-        }
+        enlarge_buffers(&socket)?;
         let socket = UdpSocket::from(socket);
         let state = UdpSocketState::new((&socket).into())?;
         Ok(Self { segmentation_offload: state.max_gso_segments() > 1, socket, state })

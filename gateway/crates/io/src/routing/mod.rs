@@ -8,6 +8,7 @@ mod forwarding;
 mod next_hop;
 mod route;
 mod rule;
+mod shortcut;
 
 use std::io;
 use std::pin::Pin;
@@ -25,6 +26,7 @@ use rtnetlink::{Handle, IpVersion, LinkUnspec, MulticastGroup};
 use crate::TUN_NAME;
 use route::Route;
 use rule::{Rule, Selector};
+pub use shortcut::Shortcut;
 
 /// Marks our rules and routes. The number is unassigned in `rtnetlink.h`.
 const PROTOCOL: RouteProtocol = RouteProtocol::Other(179);

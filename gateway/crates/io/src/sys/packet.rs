@@ -78,23 +78,36 @@ impl Drop for PacketRing {
     }
 }
 
-pub fn link_address(interface: u32, ether_type: u16, [a, b, c, d, e, f]: [u8; 6]) -> sockaddr_ll {
+fn link_address(interface: u32, ether_type: u16) -> sockaddr_ll {
     sockaddr_ll {
         sll_family: libc::AF_PACKET as _,
         sll_protocol: ether_type.to_be(),
         sll_ifindex: interface as _,
         sll_hatype: 0,
         sll_pkttype: 0,
-        sll_halen: 6,
-        sll_addr: [a, b, c, d, e, f, 0, 0],
+        sll_halen: 0,
+        sll_addr: [0; 8],
     }
 }
 
 pub fn bind_packet_socket(socket: BorrowedFd, interface: u32, ether_type: u16) -> io::Result<()> {
-    let address = link_address(interface, ether_type, [0; 6]);
+    let address = link_address(interface, ether_type);
     // SAFETY: the kernel reads one sockaddr_ll, which outlives the call.
     check(unsafe { libc::bind(socket.as_raw_fd(), (&raw const address).cast(), size_of_val(&address) as _) })
         .map(drop)
+}
+
+/// Of the interface that the socket is bound to, as it is now.
+pub fn hardware_address(socket: BorrowedFd) -> io::Result<[u8; 6]> {
+    let (mut address, mut len) = (link_address(0, 0), size_of::<sockaddr_ll>() as libc::socklen_t);
+    // SAFETY: the kernel writes at most `len` bytes to `address`, which outlives the call.
+    check(unsafe { libc::getsockname(socket.as_raw_fd(), (&raw mut address).cast(), &raw mut len) })?;
+    Ok(std::array::from_fn(|index| address.sll_addr[index]))
+}
+
+/// Each frame that is sent then follows a `virtio_net_hdr`.
+pub fn expect_virtio_headers(socket: BorrowedFd) -> io::Result<()> {
+    set_option(socket, SOL_PACKET, libc::PACKET_VNET_HDR, &(1 as c_int))
 }
 
 /// Joins `group`, or starts one, whose members get packets as `program` says. Returns the group.
@@ -111,21 +124,22 @@ pub fn take_packet_drops(socket: BorrowedFd) -> io::Result<u32> {
     get_option(socket, SOL_PACKET, libc::PACKET_STATISTICS).map(|[_packets, drops]| drops)
 }
 
-/// Sends the first [`SEND_BATCH`] frames, and returns how many went.
-pub fn send_frames<'a>(
+/// Sends the first [`SEND_BATCH`] frames, each in two parts, and returns how many went.
+pub fn send_frames<'a, const N: usize>(
     socket: BorrowedFd,
-    frames: impl Iterator<Item = (sockaddr_ll, &'a [u8])>,
+    frames: impl Iterator<Item = ([u8; N], &'a [u8])>,
 ) -> io::Result<usize> {
+    let slice =
+        |bytes: &[u8]| libc::iovec { iov_base: bytes.as_ptr().cast_mut().cast(), iov_len: bytes.len() };
     let mut parts = [const { MaybeUninit::uninit() }; SEND_BATCH];
     let mut messages = [const { MaybeUninit::<libc::mmsghdr>::uninit() }; SEND_BATCH];
     let mut count = 0;
-    for ((part, message), (address, bytes)) in parts.iter_mut().zip(&mut messages).zip(frames) {
-        let slice = libc::iovec { iov_base: bytes.as_ptr().cast_mut().cast(), iov_len: bytes.len() };
-        let (address, slice) = part.write((address, slice));
+    for ((part, message), (prefix, bytes)) in parts.iter_mut().zip(&mut messages).zip(frames) {
+        let (prefix, slices) = part.write((prefix, [slice(bytes); 2]));
+        slices[0] = slice(prefix);
         // SAFETY: mmsghdr is plain data, valid when zeroed.
         let header = &mut message.write(unsafe { std::mem::zeroed() }).msg_hdr;
-        (header.msg_name, header.msg_namelen) = ((&raw mut *address).cast(), size_of::<sockaddr_ll>() as _);
-        (header.msg_iov, header.msg_iovlen) = (slice, 1);
+        (header.msg_iov, header.msg_iovlen) = (slices.as_mut_ptr(), 2);
         count += 1;
     }
     // SAFETY: the first `count` messages are written, and all that they point to outlives the call.

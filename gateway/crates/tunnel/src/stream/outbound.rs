@@ -2,7 +2,7 @@
 
 use std::collections::VecDeque;
 
-use farqp_base::{Buffer, Instant};
+use farqp_base::{Buffer, Instant, prefetch};
 use farqp_wire::tunnel::{Fragment, FrameWriter};
 
 use super::class::Turn;
@@ -108,6 +108,8 @@ impl Outbound {
         let sent = write(message, rest, out)?;
         if offset == 0 {
             self.charged += message.footprint() as u64;
+            let following = self.held.get((self.next + 1 - self.first) as usize);
+            following.and_then(|held| held.message.as_deref()).inspect(|bytes| prefetch(bytes));
         }
         self.unsent_bytes -= sent.len as usize;
         self.next_offset += sent.len;
