@@ -13,6 +13,7 @@ use serde::Serialize;
 use tokio::sync::mpsc::{self, error::TryRecvError};
 
 use super::lan::Lan;
+use super::moderation::{Moderation, Rest, Side};
 use super::sockets::Sockets;
 use super::{Command, Workers};
 use crate::keys;
@@ -21,6 +22,8 @@ use crate::keys;
 const LAN_WRITES_PER_TURN: usize = 256;
 /// GSO batches sent in one turn, before arrivals are looked at again.
 const WAN_SENDS_PER_TURN: usize = 16;
+/// A turn that sends no more packets or batches than this has passed on a lone request or answer.
+const LONE_SENDS: usize = 2;
 const MAX_IP_PACKET_BYTES: usize = 1 << 16;
 
 /// Totals since the start, of all workers.
@@ -103,17 +106,25 @@ impl DataPath {
         let mut poller = Poller::new(self.workers.0[self.index].waker.clone())?;
         let mut batch = ReceiveBatch::default();
         let mut buffer = vec![0; MAX_IP_PACKET_BYTES.max(Transmit::MAX_LEN)];
-        let mut more_to_send = false;
+        let (mut more_to_send, mut moderation, mut awake_until) =
+            (false, Moderation::default(), Instant::ZERO);
         loop {
             let before = self.now();
-            let deadline = if more_to_send { Some(before) } else { self.engine.poll_timeout() };
+            let is_watching = before < awake_until;
+            if is_watching {
+                // Whoever is to answer may be waiting for this core.
+                std::thread::yield_now();
+            }
+            let deadline =
+                if more_to_send || is_watching { Some(before) } else { self.engine.poll_timeout() };
             let sockets = self.sockets.lanes().iter().map(|lane| lane.socket.as_fd());
             let woken = poller.wait(sockets.chain(self.lan.sources()), deadline.map(|at| at - before))?;
 
             // Arrivals come before timers: after a stall, the answer that is overdue may be among them.
-            self.read_wan(&poller, &mut batch)?;
+            let began_at = self.now();
+            let mut more_to_read = self.read_wan(&poller, &mut batch)?;
             let now = self.now();
-            self.read_lan(now, &poller, &mut buffer)?;
+            more_to_read |= self.read_lan(now, &poller, &mut buffer)?;
             if woken && !self.obey(now, &mut commands) {
                 // The ports close before `commands` does, which is what tells others that we have ended.
                 drop(self);
@@ -122,14 +133,24 @@ impl DataPath {
             if self.engine.poll_timeout().is_some_and(|at| at <= now) {
                 self.engine.handle_timeout(now);
             }
-            more_to_send = self.write_lan();
-            more_to_send |= self.write_wan(&mut buffer);
+            let (lan_writes, wan_sends) = (self.write_lan(), self.write_wan(&mut buffer));
+            more_to_send = lan_writes == LAN_WRITES_PER_TURN || wan_sends == WAN_SENDS_PER_TURN;
             while let Ok(slot) = events.try_reserve()
                 && let Some(event) = self.engine.poll_event()
             {
                 // The first worker speaks for all, or the journal would say each thing several times.
                 if self.index == 0 || !matches!(event.1, Event::Reset | Event::Path { .. }) {
                     slot.send(event);
+                }
+            }
+            if poller.has_any_ready() {
+                let (now, side) = (self.now(), if lan_writes > 0 { Side::Lan } else { Side::Wan });
+                let lone = (1..=LONE_SENDS).contains(&(lan_writes + wan_sends)).then_some((side, now));
+                awake_until = now;
+                match moderation.after_turn(began_at, lone, self.engine.shortest_rtt()) {
+                    Rest::Nap(until) if !(more_to_read || more_to_send) => std::thread::sleep(until - now),
+                    Rest::Watch(until) => awake_until = until,
+                    Rest::Nap(_) | Rest::Sleep => {}
                 }
             }
         }
@@ -139,10 +160,13 @@ impl DataPath {
         Instant::ZERO + self.started.elapsed()
     }
 
-    fn read_wan(&mut self, poller: &Poller, batch: &mut ReceiveBatch) -> io::Result<()> {
+    /// Returns whether there may be more.
+    fn read_wan(&mut self, poller: &Poller, batch: &mut ReceiveBatch) -> io::Result<bool> {
+        let mut has_more = false;
         for (_, lane) in self.sockets.lanes().iter().enumerate().filter(|(index, _)| poller.is_ready(*index))
         {
             lane.socket.receive(batch)?;
+            has_more |= batch.is_full();
             // An earlier time would make round trips look shorter than they can be.
             let now = self.now();
             for datagram in batch.datagrams() {
@@ -151,10 +175,11 @@ impl DataPath {
                 self.engine.handle_wan(now, arrival, datagram.bytes);
             }
         }
-        Ok(())
+        Ok(has_more)
     }
 
-    fn read_lan(&mut self, now: Instant, poller: &Poller, buffer: &mut [u8]) -> io::Result<()> {
+    /// Returns whether there may be more.
+    fn read_lan(&mut self, now: Instant, poller: &Poller, buffer: &mut [u8]) -> io::Result<bool> {
         let (workers, first_source) = (&self.workers.0, self.sockets.lanes().len());
         let owner = |packet: &[u8]| {
             IpPacket::parse(packet).map(|ip| worker_of([ip.source(), ip.destination()], workers.len()))
@@ -192,26 +217,26 @@ impl DataPath {
         }
     }
 
-    /// Returns whether there may be more.
-    fn write_lan(&mut self) -> bool {
+    /// Returns how many packets went.
+    fn write_lan(&mut self) -> usize {
         let now = self.now();
         let packets = std::iter::from_fn(|| self.engine.poll_lan(now)).take(LAN_WRITES_PER_TURN);
         let count = packets.map(|packet| self.lan.send(now, packet)).count();
         self.lan.flush();
-        count == LAN_WRITES_PER_TURN
+        count
     }
 
-    /// Returns whether there may be more.
-    fn write_wan(&mut self, buffer: &mut [u8]) -> bool {
-        for _ in 0..WAN_SENDS_PER_TURN {
+    /// Returns how many batches went.
+    fn write_wan(&mut self, buffer: &mut [u8]) -> usize {
+        for sent in 0..WAN_SENDS_PER_TURN {
             // A fresh time for each batch, since round trips are measured from it.
             let now = self.now();
-            let Some(transmit) = self.engine.poll_wan(now, buffer) else { return false };
+            let Some(transmit) = self.engine.poll_wan(now, buffer) else { return sent };
             if let Err(error) = self.sockets.send(now, &transmit, buffer) {
                 // An MTU probe that is too large for the interface is expected to fail.
                 self.stats.wan_send_errors += u64::from(!farqp_io::is_too_large(&error));
             }
         }
-        true
+        WAN_SENDS_PER_TURN
     }
 }

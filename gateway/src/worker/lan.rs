@@ -69,26 +69,28 @@ impl Lan {
         self.receivers().iter().map(AsFd::as_fd).chain(self.reads_port.then(|| self.port.as_fd()))
     }
 
-    /// `is_ready` counts as [`Self::sources`] does.
+    /// `is_ready` counts as [`Self::sources`] does. Returns whether there may be more.
     #[inline]
     pub fn receive(
         &mut self,
         is_ready: impl Fn(usize) -> bool,
         buffer: &mut [u8],
         mut handle: impl FnMut(&[u8]),
-    ) -> io::Result<()> {
+    ) -> io::Result<bool> {
+        let mut has_more = false;
         for (index, receiver) in self.direct.iter_mut().flat_map(|direct| &mut direct.receivers).enumerate() {
             if is_ready(index) {
-                receiver.receive(READS_PER_TURN, &mut handle);
+                has_more |= receiver.receive(READS_PER_TURN, &mut handle) == READS_PER_TURN;
             }
         }
         if is_ready(self.receivers().len()) {
             for _ in 0..READS_PER_TURN {
-                let Some(packet) = self.port.receive(buffer)? else { break };
+                let Some(packet) = self.port.receive(buffer)? else { return Ok(has_more) };
                 handle(packet);
             }
+            has_more = true;
         }
-        Ok(())
+        Ok(has_more)
     }
 
     /// The packet may wait for [`Self::flush`].

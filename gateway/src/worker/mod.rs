@@ -7,6 +7,7 @@ mod data_path;
 mod direct;
 mod handle;
 mod lan;
+mod moderation;
 mod next_hops;
 mod sockets;
 

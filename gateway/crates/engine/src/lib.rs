@@ -20,6 +20,7 @@ mod tests;
 mod zones;
 
 use std::collections::VecDeque;
+use std::time::Duration;
 
 use enum_map::EnumMap;
 use farqp_base::{Buffer, Instant};
@@ -184,6 +185,12 @@ impl Engine {
 
     pub fn flows(&self, now: Instant) -> impl Iterator<Item = (TunnelId, rc::FlowSnapshot)> {
         self.links.iter().flat_map(move |link| link.rc.flows(now).map(|flow| (link.id, flow)))
+    }
+
+    /// Among the tunnels that are up. Zero if none is.
+    pub fn shortest_rtt(&self) -> Duration {
+        let estimates = self.links.iter().map(|link| link.tunnel.estimate());
+        estimates.filter(|estimate| estimate.up).map(|estimate| estimate.rtt).min().unwrap_or_default()
     }
 
     pub fn memory_bytes(&self) -> usize {

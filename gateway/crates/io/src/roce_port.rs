@@ -51,14 +51,15 @@ impl RoceReceiver {
         (0..workers).map(join).collect()
     }
 
-    /// Shows up to `most` IP packets to `handle`.
+    /// Shows up to `most` IP packets to `handle`, and returns how many there were.
     #[inline]
-    pub fn receive(&mut self, most: usize, mut handle: impl FnMut(&[u8])) {
+    pub fn receive(&mut self, most: usize, mut handle: impl FnMut(&[u8])) -> usize {
         let count = (0..most).take_while(|_| self.ring.take(&mut handle)).count();
         if count == 0 {
             // The interface went down, which would end every wait until it is taken note of.
             let _ = self.socket.take_error();
         }
+        count
     }
 
     /// Packets that found the ring full since the last call.

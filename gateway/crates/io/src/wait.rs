@@ -64,6 +64,10 @@ impl Poller {
         }
     }
 
+    pub fn has_any_ready(&self) -> bool {
+        self.fds.iter().skip(1).any(|entry| entry.revents != 0)
+    }
+
     /// Whether the source at `index` of the last wait has something to read, or an error to report.
     #[inline]
     pub fn is_ready(&self, index: usize) -> bool {

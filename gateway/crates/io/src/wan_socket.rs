@@ -135,6 +135,10 @@ impl Default for ReceiveBatch {
 }
 
 impl ReceiveBatch {
+    pub fn is_full(&self) -> bool {
+        self.filled == SLOTS
+    }
+
     /// The datagrams as they were on the wire, with GRO undone.
     pub fn datagrams(&mut self) -> impl Iterator<Item = Datagram<'_>> {
         self.storage.chunks_exact_mut(SLOT_BYTES).zip(&self.meta[..self.filled]).flat_map(|(slot, meta)| {

@@ -37,12 +37,21 @@ enum List {
     Busy,
 }
 
+/// A relay queue that was empty lately takes this many times its size, so that TCP's bursts pass.
+const RELAY_BURST: usize = 4;
+
+#[derive(Clone, Copy)]
+struct Relay {
+    stream: StreamId,
+    bursts_until: Instant,
+}
+
 pub struct Outbox {
     streams: FxHashMap<StreamId, Outbound>,
     next_serial: u64,
     classes: Classes,
     /// By DSCP.
-    relays: FxHashMap<u8, StreamId>,
+    relays: FxHashMap<u8, Relay>,
     unannounced_ends: Vec<StreamId>,
     out_of_credit: Vec<StreamId>,
     credit_bytes: u64,
@@ -143,29 +152,36 @@ impl Outbox {
         dscp: u8,
         packet: Buffer,
         queue_bytes: usize,
+        burst_time: Duration,
     ) -> Result<(), DropReason> {
-        let id = match self.relays.get(&dscp) {
-            Some(&id) => id,
-            None => self.open(dscp, true).ok_or(DropReason::RelayQueueFull)?,
+        let mut relay = match self.relays.get(&dscp) {
+            Some(&relay) => relay,
+            None => {
+                Relay { stream: self.open(dscp, true).ok_or(DropReason::RelayQueueFull)?, bursts_until: now }
+            }
         };
-        self.relays.insert(dscp, id);
-        if self.streams[&id].unsent_bytes >= queue_bytes {
+        let queued = self.streams[&relay.stream].unsent_bytes;
+        if queued == 0 {
+            relay.bursts_until = now + burst_time;
+        }
+        self.relays.insert(dscp, relay);
+        if queued >= queue_bytes * if now <= relay.bursts_until { RELAY_BURST } else { 1 } {
             return Err(DropReason::RelayQueueFull);
         }
-        self.send(now, id, packet);
+        self.send(now, relay.stream, packet);
         Ok(())
     }
 
     pub fn oldest_relayed_at(&self) -> Option<Instant> {
-        self.relays.values().filter_map(|id| self.streams[id].oldest_queued_at()).min()
+        self.relays.values().filter_map(|relay| self.streams[&relay.stream].oldest_queued_at()).min()
     }
 
     /// Gives up relayed streams that a packet has held up for `max_age`. Returns the packets dropped.
     pub fn expire_relayed(&mut self, now: Instant, max_age: Duration) -> usize {
         let is_stuck =
             |id: &StreamId| self.streams[id].oldest_queued_at().is_some_and(|at| now >= at + max_age);
-        let stuck: Vec<_> = self.relays.extract_if(|_, id| is_stuck(id)).collect();
-        stuck.into_iter().map(|(_, id)| self.abort(id)).sum()
+        let stuck: Vec<_> = self.relays.extract_if(|_, relay| is_stuck(&relay.stream)).collect();
+        stuck.into_iter().map(|(_, relay)| self.abort(relay.stream)).sum()
     }
 
     pub fn queued_bytes(&self, id: StreamId) -> usize {

@@ -211,7 +211,7 @@ impl Tunnel {
         let queue_secs = (estimate.rtt / 4).max(MIN_RELAY_QUEUE.0).as_secs_f64();
         let queue_bytes = ((estimate.rate_bytes_per_sec as f64 * queue_secs) as usize).max(MIN_RELAY_QUEUE.1);
         let queued = match self.lineage {
-            Some(_) => self.outbox.relay(now, dscp, packet, queue_bytes),
+            Some(_) => self.outbox.relay(now, dscp, packet, queue_bytes, 2 * estimate.rtt),
             None => Err(DropReason::RelayExpired),
         };
         self.count_drop(queued);
