@@ -9,6 +9,8 @@ use super::round::Round;
 
 /// Below this share of the bottleneck, a path that finds company is a newcomer to it.
 const NEWCOMER_SHARE: f64 = 0.25;
+/// A drain leaves at least this much of the window.
+const LEAST_SHARE: f64 = 0.1;
 
 #[derive(Clone, Copy)]
 pub struct Draining {
@@ -22,7 +24,7 @@ pub struct Draining {
 impl Controller {
     pub(super) fn begin_drain(&mut self, round: &Round, was: Option<Competing>) {
         let drain = Draining { window_before: self.window, rtt_before: round.min_rtt, first_rtt: None, was };
-        self.window = round.used() * (0.98 * self.base_rtt / round.min_rtt).max(0.1);
+        self.window = round.used() * (0.98 * self.base_rtt / round.min_rtt).max(LEAST_SHARE);
         self.loss.forget_recent();
         self.explained = 0.0;
         self.enter(Phase::Draining(drain), 1);
@@ -33,8 +35,7 @@ impl Controller {
         let Some(first_rtt) = drain.first_rtt else {
             if rtt - self.base_rtt < target {
                 // The queue was ours alone.
-                self.window *= (1.0 + target / self.base_rtt).min(2.0);
-
+                self.window *= (self.base_rtt + target) / self.base_rtt.max(LEAST_SHARE * drain.rtt_before);
                 return self.enter(Phase::cruising(), 0);
             }
             drain.first_rtt = Some(rtt);
@@ -56,7 +57,6 @@ impl Controller {
         if drain.was.is_none() && drain.rtt_before.max(first_rtt) - self.base_rtt < self.long_queue() {
             // Company that keeps the queue short too, such as another tunnel.
             self.window = drain.window_before;
-
             return self.enter(Phase::cruising(), 1);
         }
         let window = drain.window_before.max(0.7 * self.peak.0);

@@ -30,8 +30,8 @@ const INITIAL_WINDOW_PACKETS: f64 = 64.0;
 const MIN_WINDOW_PACKETS: f64 = 4.0;
 /// Less than this is lost in the jitter of timers and batches.
 const MIN_QUEUE: f64 = 0.001;
-/// On a LAN, a round trip is too short to tell a queue from the scheduler's jitter.
-const MIN_ROUND: Duration = Duration::from_millis(2);
+/// On a LAN, a round trip is too short to tell a queue from a gateway that waits for a CPU.
+const MIN_ROUND: Duration = Duration::from_millis(8);
 
 /// What a report says about the newest packet in it.
 #[derive(Clone, Copy)]

@@ -20,6 +20,8 @@ const PACING_SLACK: Duration = Duration::from_micros(500);
 /// While reports are overdue, the window opens as if they were coming, for this many round trips.
 /// Lost or delayed reports then don't idle the link.
 const COASTING_RTTS: f64 = 1.5;
+/// The share of the window by which a batch may exceed it.
+const MAX_OVERDRAFT: f64 = 1.0 / 16.0;
 /// A lone request may run this far ahead of the pace and the window, which then make up for it.
 const URGENT_PACKETS: f64 = 4.0;
 /// A path that has not paused for this long is full, and a round trip saved would hardly show.
@@ -170,7 +172,8 @@ impl Path {
         } else if now < paced_until {
             self.send_at = Some(paced_until);
         } else {
-            return Some(room.min(quantum).ceil() as usize);
+            // A whole batch costs the kernel little more than a part, and the next one waits the longer.
+            return Some(room.max(MAX_OVERDRAFT * self.congestion.window()).min(quantum).ceil() as usize);
         }
         None
     }
