@@ -9,6 +9,8 @@ use super::round::Round;
 use super::tally::Tally;
 
 const MAX_ROUNDS: u32 = 10;
+/// A round to settle, and the first that is judged.
+const RELAPSE_ROUNDS: f64 = 2.5;
 /// A ceiling that keeps being confirmed is tried this seldom, since each try loses packets.
 const LONGEST_HOLD_SECS: f64 = 4.0;
 
@@ -16,6 +18,8 @@ const LONGEST_HOLD_SECS: f64 = 4.0;
 pub struct LossTest {
     pub window_before: f64,
     was_starting: bool,
+    /// The loss went during the last test, and came back as soon as that was over.
+    is_relapse: bool,
     suspect: Tally,
     /// What the path delivered in a round trip.
     delivered: f64,
@@ -57,6 +61,10 @@ impl Controller {
         let test = LossTest {
             window_before: self.window,
             was_starting,
+            is_relapse: self
+                .relieved_at
+                .take()
+                .is_some_and(|at| (now - at).as_secs_f64() < RELAPSE_ROUNDS * secs),
             suspect,
             delivered,
             seen: Tally::default(),
@@ -81,8 +89,9 @@ impl Controller {
         }
         let excess = test.suspect.rate() - self.loss.tally().rate();
         let at_stake = if excess > 0.004 { excess } else { test.suspect.rate() };
-        // A flood, or loss right after passing a known ceiling, needs less proof.
+        // A flood, a relapse, or loss right after passing a known ceiling needs less proof.
         let is_likely_ours = test.suspect.rate() > 0.5
+            || test.is_relapse
             || (self.ceiling.is_some_and(|ceiling| test.window_before > ceiling.window) && excess > 0.004);
         let has_halved = test.seen.rate() < test.suspect.rate() - at_stake / 2.0;
         let was_ours =
@@ -104,7 +113,7 @@ impl Controller {
             self.ceiling = Some(Ceiling { window: self.window, hold_rounds, rounds: 0 });
             self.explained = 0.0;
         } else {
-            self.window = test.window_before;
+            (self.window, self.relieved_at) = (test.window_before, has_halved.then_some(now));
         }
         self.enter(if test.was_starting && !has_halved { Phase::starting() } else { Phase::cruising() }, 1);
     }

@@ -58,6 +58,8 @@ pub struct Controller {
     round: Round,
     pub loss: LossFloor,
     ceiling: Option<Ceiling>,
+    /// When a test ended in which the loss had gone, though not surely for our sending less.
+    relieved_at: Option<Instant>,
     /// The largest window that lately kept a short queue, and when. A competitor erodes it.
     peak: (f64, Instant),
     /// The largest window since a queue or a loss was last explained.
@@ -78,6 +80,7 @@ impl Controller {
             round: Round::new(now, window),
             loss: LossFloor::default(),
             ceiling: None,
+            relieved_at: None,
             peak: (0.0, now),
             explained: 0.0,
             settling_rounds: 0,

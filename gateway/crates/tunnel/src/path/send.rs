@@ -20,8 +20,8 @@ const PACING_SLACK: Duration = Duration::from_micros(500);
 /// While reports are overdue, the window opens as if they were coming, for this many round trips.
 /// Lost or delayed reports then don't idle the link.
 const COASTING_RTTS: f64 = 1.5;
-/// The share of the window by which a batch may exceed it.
-const MAX_OVERDRAFT: f64 = 1.0 / 16.0;
+/// The share of the window that may stay unused until there is room for a whole batch.
+const MAX_DEFERRED: f64 = 1.0 / 16.0;
 /// A lone request may run this far ahead of the pace and the window, which then make up for it.
 const URGENT_PACKETS: f64 = 4.0;
 /// A path that has not paused for this long is full, and a round trip saved would hardly show.
@@ -164,7 +164,9 @@ impl Path {
         let paced_until = self.paced_until - Duration::from_secs_f64(advance / pace);
         let excess = self.ledger.flight_bytes() as f64 - self.congestion.window() - advance;
         let room = coasted * self.rate() - excess;
-        if room <= 0.0 {
+        // A whole batch costs the kernel little more than a part.
+        let least = if is_urgent { 0.0 } else { quantum.min(MAX_DEFERRED * self.congestion.window()) };
+        if room <= least {
             let coast = (excess + quantum) / self.rate();
             let opens_at =
                 overdue_at.filter(|_| coast <= longest_coast).map(|at| at + Duration::from_secs_f64(coast));
@@ -172,8 +174,7 @@ impl Path {
         } else if now < paced_until {
             self.send_at = Some(paced_until);
         } else {
-            // A whole batch costs the kernel little more than a part, and the next one waits the longer.
-            return Some(room.max(MAX_OVERDRAFT * self.congestion.window()).min(quantum).ceil() as usize);
+            return Some(room.min(quantum).ceil() as usize);
         }
         None
     }
@@ -277,7 +278,7 @@ impl Path {
             }
             if pick.duplicate {
                 tx.to_copy.extend(tx.items.iter().filter_map(|item| match *item {
-                    Item::Data(span) => Some(Span { attempt: Attempt::after_losses(0), ..span }),
+                    Item::Data(span) => Some(Span { attempt: Attempt::DUPLICATE, ..span }),
                     _ => None,
                 }));
             } else {

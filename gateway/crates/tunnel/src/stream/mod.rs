@@ -51,11 +51,23 @@ pub enum Attempt {
 }
 
 impl Attempt {
-    /// The unluckiest packet holds up its whole stream. So few are lost twice, and fewer three times, that
-    /// copies of them cost next to nothing.
-    pub fn after_losses(losses: u8) -> Self {
-        const COPIES: [u8; 4] = [0, 0, 1, 4];
-        Self::Resend { losses, copies: COPIES[usize::from(losses).min(COPIES.len() - 1)] }
+    /// Of data that also travels another way.
+    pub const DUPLICATE: Self = Self::Resend { losses: 0, copies: 0 };
+
+    /// What follows the loss of this attempt. The unluckiest packet holds up its whole stream, and so few
+    /// are lost three times that copies of them cost even a full path next to nothing.
+    fn next(self, is_path_full: bool) -> Option<Self> {
+        let losses = match self {
+            Self::First => 1,
+            Self::Resend { losses, copies: 0 } => losses.saturating_add(1),
+            Self::Resend { .. } => return None,
+        };
+        let copies = match losses {
+            3.. => 4,
+            2 if !is_path_full => 1,
+            _ => 0,
+        };
+        Some(Self::Resend { losses, copies })
     }
 }
 

@@ -340,16 +340,13 @@ impl Outbox {
         }
     }
 
-    pub fn handle_lost_span(&mut self, span: Span) {
-        let Some(stream) = self.streams.get(&span.stream) else { return };
-        let resends = &mut self.classes.of(stream.dscp).resends;
-        match span.attempt {
-            Attempt::First => resends.push_back(Span { attempt: Attempt::after_losses(1), ..span }),
-            Attempt::Resend { losses, copies: 0 } => {
-                resends.push_front(Span { attempt: Attempt::after_losses(losses.saturating_add(1)), ..span });
-            }
-            Attempt::Resend { .. } => {}
-        }
+    pub fn handle_lost_span(&mut self, span: Span, is_path_full: bool) {
+        let (Some(stream), Some(attempt)) = (self.streams.get(&span.stream), span.attempt.next(is_path_full))
+        else {
+            return;
+        };
+        let (resends, again) = (&mut self.classes.of(stream.dscp).resends, Span { attempt, ..span });
+        if span.attempt == Attempt::First { resends.push_back(again) } else { resends.push_front(again) }
     }
 
     pub fn handle_arrived_end(&mut self, id: StreamId, aborts: bool) {

@@ -60,14 +60,16 @@ fn goodput_never_falls_as_load_rises_on_a_shallow_buffer() {
 
 #[test]
 fn never_floods_a_short_link_with_a_small_buffer() {
-    for link in
-        [Link::new(Duration::from_micros(500)), Link::rtt_ms(2).buffer(ms(1)), Link::rtt_ms(1).mbps(20)]
-    {
+    let mut misses = Misses::default();
+    let shallow = [1, 2, 3, 5, 10].map(|rtt_ms| Link::rtt_ms(rtt_ms).buffer(ms(1)));
+    for link in [Link::new(Duration::from_micros(500)), Link::rtt_ms(1).mbps(20)].into_iter().chain(shallow) {
         let mut sim = with_bulk(Setup::new(link.clone()), &link);
         let (share, caused) =
             (sim.measure(secs(3)) / capacity_bps(&link), sim.wan_stats(0, Way::Forward).congestion_loss());
-        assert!(share > 0.9 && caused < 0.01, "{}: {share} of capacity, causing {caused}", name(&link));
+        let measured = format!("{}: {share:.3} of capacity, causing {caused:.4}", name(&link));
+        misses.check(share > 0.9 && caused < 0.01, measured);
     }
+    misses.assert_none();
 }
 
 #[test]
