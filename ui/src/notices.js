@@ -57,7 +57,7 @@ export function showNotices() {
       notice("error", `The gateway can't be reached, and this page keeps trying.${age}`),
     state === "stale" && notice("warning", `The gateway is slow to report.${age}`),
     state === "live" && gateway?.draining &&
-      notice("warning", "The gateway is stopping, and waits for data that it completed early."),
+      notice("warning", "The gateway is draining for a restart, so traffic is slower."),
     gateway?.restarted_after_crash_in_early &&
       notice(
         "warning",

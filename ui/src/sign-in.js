@@ -55,12 +55,15 @@ async function submit(event) {
 async function isAccepted(bearer) {
   const unknown = new Problem({ status: 401, detail: "that is not one of this gateway's tokens" });
   if (!/^[!-~]+$/.test(bearer)) throw unknown;
+  let mayRead = false;
   try {
     const body = await (await call("GET", "config", { bearer })).json();
+    mayRead = true;
     await call("PUT", "config", { bearer, body, query: { dry_run: true } });
   } catch (error) {
     if (!(error instanceof Problem)) throw error;
     if (error.status === 401) throw unknown;
+    if (!mayRead) throw error;
   }
   return true;
 }

@@ -52,10 +52,12 @@ pub async fn acceptor(file: &ConfigFile) -> anyhow::Result<TlsAcceptor> {
     Ok(Arc::new(config).into())
 }
 
-/// Self-signed, for `localhost`, the address listened on and every address that the machine has now.
+/// Self-signed, for `localhost`, the address listened on, the floating one, and every address that the machine has now.
 async fn make(file: &ConfigFile, certificate: &Path, key: &Path) -> anyhow::Result<()> {
     let own = Routing::connect()?.view("").await?.own_addresses;
-    let addresses = own.iter().map(|own| own.addr()).chain([file.config.api.listen.0.ip()]);
+    let floating = file.config.lan.floating_address.map(|address| address.0);
+    let addresses =
+        own.into_iter().chain(floating).map(|own| own.addr()).chain([file.config.api.listen.0.ip()]);
     let names = addresses.filter(|ip| !ip.is_unspecified()).map(|ip| ip.to_string());
     let mut parameters = CertificateParams::new(names.chain(["localhost".into()]).collect::<Vec<_>>())?;
     parameters.distinguished_name.push(DnType::CommonName, "farqp");

@@ -69,7 +69,7 @@ fn process(process: &Value) -> String {
 
 fn describe(page: &Value) -> String {
     let flows = items(&page["flows"]);
-    if flows.is_empty() {
+    if page["total"] == 0 {
         return "no flows; one appears when a host sends on an RC QP to a remote prefix".into();
     }
     let mut table = table(&[

@@ -3,7 +3,7 @@
 use std::io::{self, Write};
 
 use comfy_table::Table;
-pub use farqp_client::text::printable;
+use farqp_client::text::printable;
 use serde_json::Value;
 
 #[derive(clap::Args)]

@@ -7,7 +7,7 @@ mod file;
 mod problem;
 mod values;
 
-use std::net::{Ipv4Addr, SocketAddr};
+use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
@@ -240,6 +240,10 @@ impl Tunnel {
 
     pub fn accepts(&self, key: PublicKey) -> bool {
         self.peer_keys().any(|accepted| accepted == key)
+    }
+
+    pub fn reaches(&self, host: IpAddr) -> bool {
+        self.remote_prefixes.iter().any(|net| net.0.contains(&host))
     }
 
     pub fn may_complete_early(&self) -> bool {

@@ -14,6 +14,9 @@ use super::running::Running;
 use crate::config::{Config, ConfigFile, Field, Problem};
 use crate::telemetry::{Event, Severity};
 
+/// A change on probation that could not be undone is tried again after this.
+const ROLLBACK_RETRY: Duration = Duration::from_secs(10);
+
 #[derive(Clone, Debug, Default)]
 pub struct Change {
     /// Refuse unless the config still has one of these tags.
@@ -155,7 +158,10 @@ impl Gateway {
     pub async fn roll_back(&self) -> Result<(), Refusal> {
         let mut running = self.0.running.lock().await;
         let saved = running.probation.take().ok_or_else(no_probation)?.saved;
-        let outcome = switch_to(&mut running, saved).await;
+        let outcome = switch_to(&mut running, saved.clone()).await;
+        if outcome.is_err() {
+            running.probation = Some(Probation { saved, deadline: Instant::now() + ROLLBACK_RETRY });
+        }
         drop(running);
         match &outcome {
             Ok(()) => self.note("config_rolled_back", "the change on probation was undone"),
@@ -252,11 +258,12 @@ fn save(file: &ConfigFile) -> anyhow::Result<()> {
 
 async fn disturbances(running: &mut Running, new: &Config) -> anyhow::Result<Vec<Disturbance>> {
     let flows = running.flows().await?;
-    let mut found = Vec::new();
+    let (mut found, stands_by) =
+        (Vec::new(), super::machine::is_standby(new, &running.lan) && !running.standby);
     for tunnel in &running.tunnels {
-        let (old, kept) = (&tunnel.config, new.tunnels.iter().find(|new| tunnel.continues_as(new)));
-        let remains =
-            |host| kept.is_some_and(|kept| kept.remote_prefixes.iter().any(|net| net.0.contains(&host)));
+        let (old, kept) =
+            (&tunnel.config, new.tunnels.iter().find(|new| !stands_by && tunnel.continues_as(new)));
+        let remains = |host| kept.is_some_and(|kept| kept.reaches(host));
         let ended: Vec<_> = flows
             .iter()
             .filter(|flow| flow.tunnel == old.name.as_str() && !remains(flow.remote_host()))
@@ -264,6 +271,7 @@ async fn disturbances(running: &mut Running, new: &Config) -> anyhow::Result<Vec
         if kept.is_none() || !ended.is_empty() {
             let reason = match kept {
                 Some(_) => "their hosts leave `remote_prefixes`",
+                None if stands_by => "this machine doesn't hold `lan.floating_address`",
                 None => "the tunnel is removed, or no longer accepts the key that its peer uses",
             };
             found.push(Disturbance {

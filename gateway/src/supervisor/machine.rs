@@ -5,7 +5,9 @@ use std::net::SocketAddr;
 use std::sync::Once;
 
 use anyhow::{Context, anyhow};
-use farqp_io::{LanPort, LanView, RoceSender, Routing, SOCKET_BUFFER_BYTES, TUN_NAME, WanSocket};
+use farqp_io::{
+    ENOUGH_BUFFER_BYTES, LanPort, LanView, RoceSender, Routing, SOCKET_BUFFER_BYTES, TUN_NAME, WanSocket,
+};
 
 use crate::config::{Config, Field, Problem, with_fields};
 
@@ -66,7 +68,14 @@ pub fn bind_paths(config: &Config, bound: &[SocketAddr]) -> Result<Vec<(SocketAd
         for (field, path) in with_fields(&field, "path", &tunnel.paths) {
             for local in config.addresses_of_workers(path.local.0) {
                 if !bound.contains(&local) && added.iter().all(|(known, _)| *known != local) {
-                    let explain = |error| field.key("local").problem(explain_bind("UDP", local, &error));
+                    let explain = |error| {
+                        field.key("local").problem(match bound.iter().find(|&&old| overlap(old, local)) {
+                            Some(old) => format!(
+                                "this gateway holds the port as {old}; edit the file and restart, or write another port"
+                            ),
+                            None => explain_bind("UDP", local, &error),
+                        })
+                    };
                     let socket = WanSocket::bind(local).map_err(explain)?;
                     warn_of_small_buffers(&socket);
                     added.push((local, socket));
@@ -75,6 +84,12 @@ pub fn bind_paths(config: &Config, bound: &[SocketAddr]) -> Result<Vec<(SocketAd
         }
     }
     Ok(added)
+}
+
+/// Whether one is the other's port on every address.
+fn overlap(one: SocketAddr, other: SocketAddr) -> bool {
+    (one.port(), one.is_ipv4()) == (other.port(), other.is_ipv4())
+        && (one.ip().is_unspecified() || other.ip().is_unspecified())
 }
 
 pub fn explain_bind(protocol: &str, address: SocketAddr, error: &io::Error) -> String {
@@ -95,8 +110,7 @@ pub fn explain_bind(protocol: &str, address: SocketAddr, error: &io::Error) -> S
 
 fn warn_of_small_buffers(socket: &WanSocket) {
     static WARNED: Once = Once::new();
-    if let Some(granted) = socket.receive_buffer_bytes().ok().filter(|&bytes| bytes < SOCKET_BUFFER_BYTES / 4)
-    {
+    if let Some(granted) = socket.receive_buffer_bytes().ok().filter(|&bytes| bytes < ENOUGH_BUFFER_BYTES) {
         WARNED.call_once(|| {
             tracing::warn!(
                 "socket buffers are capped at {} KiB, which drops bursts; on the host, run \

@@ -8,7 +8,6 @@ mod observe;
 mod risk;
 mod running;
 
-use std::path::Path;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -53,8 +52,6 @@ pub struct Gateway(Arc<Shared>);
 struct Shared {
     /// Held for a whole change, so that changes happen one at a time.
     running: Mutex<Running>,
-    /// As it was at the start. `[api]` and the file paths never change.
-    first_config: ConfigFile,
     workers: Workers,
     journal: Arc<Journal>,
     hosts: Arc<Hosts>,
@@ -72,10 +69,6 @@ impl Drop for Shared {
 
 impl Gateway {
     /// Needs a tokio runtime. An error names the config's line where there is one to blame.
-    pub async fn start(config_path: &Path, lan: LanAccess) -> anyhow::Result<Self> {
-        Self::start_with(ConfigFile::load(config_path)?, lan).await
-    }
-
     pub async fn start_with(file: ConfigFile, lan: LanAccess) -> anyhow::Result<Self> {
         Self::start_speaking(PROTOCOL_VERSION, file, lan).await
     }
@@ -90,13 +83,12 @@ impl Gateway {
         let route_changes = routing.is_some().then(RoutingChanges::subscribe).transpose()?;
         let (workers, events) = Workers::spawn(&port, file.config.workers())?;
         drop(port);
-        let mut running = Running::start(file.clone(), key, routing, workers.clone(), protocol).await?;
+        let mut running = Running::start(file, key, routing, workers.clone(), protocol).await?;
 
         let status = watch::Sender::new((running.sample().await?, Instant::now()));
         let (journal, hosts) = (running.journal.clone(), running.hosts.clone());
         let (running, duties) = (Mutex::new(running), Mutex::default());
-        let gateway =
-            Self(Arc::new(Shared { running, first_config: file, workers, journal, hosts, status, duties }));
+        let gateway = Self(Arc::new(Shared { running, workers, journal, hosts, status, duties }));
         *gateway.0.duties.lock().await = duties::start(&gateway, events, route_changes);
         Ok(gateway)
     }
@@ -117,10 +109,6 @@ impl Gateway {
 
     pub(crate) fn hosts(&self) -> &Hosts {
         &self.0.hosts
-    }
-
-    pub fn first_config(&self) -> &ConfigFile {
-        &self.0.first_config
     }
 
     /// One point a second for the last `seconds`, or `None` if there is no such tunnel.

@@ -69,7 +69,7 @@ impl Running {
             prefixes.iter().any(|prefix| prefix.contains(address))
                 || matches!(address, IpAddr::V6(v6) if v6.is_unicast_link_local())
         };
-        self.lan.own_addresses.iter().map(|own| own.addr()).filter(is_on_lan).collect()
+        self.lan.unicast_addresses().filter(is_on_lan).collect()
     }
 
     pub fn history(&self, name: &str, seconds: usize) -> Option<Vec<Point>> {

@@ -139,8 +139,7 @@ fn no_lan(Evidence { gateway, .. }: &Evidence) -> Option<Finding> {
 
 /// An agent that is stopped or misconfigured says nothing about the way there, and is only a warning.
 fn failed_probes(Evidence { config, failed_probes, .. }: &Evidence) -> Option<Finding> {
-    let is_ours =
-        |probe: &&FailedProbe| config.remote_prefixes.iter().any(|net| net.0.contains(&probe.remote));
+    let is_ours = |probe: &&FailedProbe| config.reaches(probe.remote);
     let is_a_hosts = |probe: &&FailedProbe| matches!(probe.failure.leg, Leg::NearHost | Leg::FarHost);
     let ours = failed_probes.iter().filter(is_ours);
     let gravest = ours.clone().min_by_key(is_a_hosts)?;

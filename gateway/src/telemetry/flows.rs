@@ -59,7 +59,7 @@ impl FlowLimit {
             }
             Self::RateCap => "Every path is at its configured `rate`. Raise it.",
             Self::GatewayCpu => {
-                "The gateway's worker is saturated. Use larger MTUs, a faster core or another gateway."
+                "The gateway's worker is saturated. Use more `workers`, larger MTUs or a faster core."
             }
             Self::FarLan => {
                 "The other site's LAN or the responder's port is full or loses packets. Look there."

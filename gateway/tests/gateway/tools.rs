@@ -81,6 +81,10 @@ fn bench_and_netcheck_find_a_configured_rate_and_leave_no_load_behind() {
 fn doctor_names_a_wrong_key_and_its_bundle_holds_no_key_or_token() {
     let (a, b) = Site::pair("");
     b.edit_config(&a.key.public().to_string(), &Site::new(3).key.public().to_string());
+    a.edit_config(
+        "remote_prefixes",
+        &format!("next_peer_key = \"{}\"\nremote_prefixes", Site::new(4).key.public()),
+    );
     let (gateway, _peer) = (a.start(), b.start());
     gateway.wait_for_event("wrong_key");
     let command = format!("doctor --api {} --bundle bundle.json", gateway.url);

@@ -6,7 +6,7 @@ import { prose } from "../parts.js";
 import { resolve, typeOf } from "../schema.js";
 
 /** The API refuses to change these. */
-const FIXED = ["key_file", "state_dir", "api"];
+const FIXED = ["key_file", "state_dir", "workers", "api"];
 /**
  * Values that the schema calls text, because the gateway takes them in any letter case.
  *

@@ -16,4 +16,6 @@ pub use lan_port::{LanPort, TUN_NAME};
 pub use roce_port::{Family, MacAddress, RoceReceiver, RoceSender};
 pub use routing::{LanView, Routing, RoutingChanges, Shortcut};
 pub use wait::{Poller, Waker, busy_time};
-pub use wan_socket::{Datagram, ReceiveBatch, SOCKET_BUFFER_BYTES, WanSocket, is_too_large};
+pub use wan_socket::{
+    Datagram, ENOUGH_BUFFER_BYTES, ReceiveBatch, SOCKET_BUFFER_BYTES, WanSocket, is_too_large,
+};

@@ -11,6 +11,8 @@ use crate::sys;
 
 /// Rides out a 13 ms stall of the worker at 10 Gb/s. Past it the kernel drops, see [`WanSocket::drops`].
 pub const SOCKET_BUFFER_BYTES: usize = 16 << 20;
+/// Less is worth a warning.
+pub const ENOUGH_BUFFER_BYTES: usize = SOCKET_BUFFER_BYTES / 4;
 /// GRO joins datagrams up to the largest IP packet.
 const SLOT_BYTES: usize = 1 << 16;
 /// A full batch still fits the L2 cache when it is decrypted.

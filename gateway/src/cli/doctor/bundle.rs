@@ -7,8 +7,8 @@ use serde_json::json;
 
 use super::Check;
 use crate::cli::client::Client;
-use crate::cli::table::items;
 use crate::files;
+use crate::keys::PublicKey;
 
 pub(super) fn write(path: &Path, checks: &[Check], client: Option<&Client>) -> anyhow::Result<()> {
     let mut bundle = json!({ "version": env!("CARGO_PKG_VERSION"), "checks": checks });
@@ -21,8 +21,9 @@ pub(super) fn write(path: &Path, checks: &[Check], client: Option<&Client>) -> a
         }
     }
     // Public keys go too: whoever knows both of a tunnel's can make its gateways answer.
-    let peer_keys = items(&bundle["config"]["tunnel"]).iter().map(|tunnel| &tunnel["peer_key"]);
-    let keys = peer_keys.chain([&bundle["status"]["public_key"]]).filter_map(|key| key.as_str());
-    let text = keys.fold(format!("{bundle:#}\n"), |text, key| text.replace(key, "(key removed)"));
+    let whole = format!("{bundle:#}\n");
+    let words = whole.split(|c: char| !c.is_ascii_alphanumeric() && !":+/=".contains(c));
+    let keys = words.filter(|word| word.starts_with("ed25519:") && word.parse::<PublicKey>().is_ok());
+    let text = keys.fold(whole.clone(), |text, key| text.replace(key, "(key removed)"));
     files::create_secret(path, text).with_context(|| format!("can't create {path:?}"))
 }

@@ -31,9 +31,10 @@ fn count(of: &Value, pointer: &str) -> u64 {
 pub(super) fn check(status: &Value, tunnels: &[Value]) -> Vec<Check> {
     let load = percent(&status["worker_load"]);
     let mut checks = vec![match status["worker_load"].as_f64() {
-        Some(HIGH_LOAD..) => {
-            Check::warning("gateway", format!("its worker is {load} busy; use larger MTUs or a faster core"))
-        }
+        Some(HIGH_LOAD..) => Check::warning(
+            "gateway",
+            format!("its worker is {load} busy; use more `workers`, larger MTUs or a faster core"),
+        ),
         _ => Check::ok(
             "gateway",
             format!("farqp {} runs, and its worker is {load} busy", text(&status["version"])),

@@ -2,17 +2,16 @@
 
 use std::collections::BTreeMap;
 use std::fs::{self, OpenOptions};
-use std::net::{IpAddr, Ipv4Addr};
+use std::net::{IpAddr, Ipv4Addr, SocketAddr, UdpSocket};
 
 use anyhow::Context;
 use farqp_client::largest_roce_mtu;
-use farqp_io::{Interface, SOCKET_BUFFER_BYTES, TUN_NAME, WanSocket};
+use farqp_io::{ENOUGH_BUFFER_BYTES, Interface, SOCKET_BUFFER_BYTES, TUN_NAME, WanSocket};
 
 use super::Check;
 use crate::config::Config;
 
-/// Its bit among the capabilities in `/proc/self/status`.
-/// `CAP_NET_ADMIN` and `CAP_NET_RAW`.
+/// `CAP_NET_ADMIN` and `CAP_NET_RAW`, as bits of `CapEff` in `/proc/self/status`.
 const CAPABILITIES: u64 = 1 << 12 | 1 << 13;
 /// The tunnel's datagrams are never smaller.
 const LEAST_WAN_MTU: u32 = 1280;
@@ -37,6 +36,12 @@ pub struct Machine {
 
 fn ipv4_setting(interface: &str, name: &str) -> String {
     format!("net/ipv4/conf/{interface}/{name}")
+}
+
+/// The address that the kernel picks for a socket on `any`. Nothing is sent.
+fn source_toward(any: IpAddr, remote: SocketAddr) -> Option<IpAddr> {
+    let socket = UdpSocket::bind((any, 0)).ok()?;
+    socket.connect(remote).and_then(|()| socket.local_addr()).ok().map(|address| address.ip())
 }
 
 impl Machine {
@@ -83,10 +88,16 @@ impl Machine {
             }
         }
         let mut wans: Vec<&Interface> = Vec::new();
-        for ip in config.tunnels.iter().flat_map(|tunnel| &tunnel.paths).map(|path| path.local.0.ip()) {
-            match self.interfaces.iter().find(|interface| interface.addresses.contains(&ip)) {
+        let holder = |ip| self.interfaces.iter().find(|interface| interface.addresses.contains(&ip));
+        let is_standby =
+            config.lan.floating_address.is_some_and(|address| holder(address.0.addr()).is_none());
+        for path in config.tunnels.iter().flat_map(|tunnel| &tunnel.paths) {
+            let local = path.local.0.ip();
+            let remote = path.remote.filter(|_| local.is_unspecified());
+            let ip = remote.and_then(|remote| source_toward(local, remote.0)).unwrap_or(local);
+            match holder(ip) {
                 Some(wan) if !wans.contains(&wan) => wans.push(wan),
-                None if !is_always_local(ip) => {
+                None if !is_always_local(ip) && !is_standby => {
                     let message = format!("no interface has the address {ip}; correct the path's `local`");
                     checks.push(Check::error("WAN", message).fixed_by(&["ip", "-brief", "address"]));
                 }
@@ -124,7 +135,7 @@ impl Machine {
 
     fn socket_buffers(&self) -> Check {
         let message = format!("this user gets {} KiB", self.socket_buffer_bytes >> 10);
-        if self.socket_buffer_bytes >= SOCKET_BUFFER_BYTES / 4 {
+        if self.socket_buffer_bytes >= ENOUGH_BUFFER_BYTES {
             return Check::ok("socket buffers", message);
         }
         let [receive, send] =
@@ -307,6 +318,21 @@ mod tests {
             sysctls: [(ipv4_setting("lan0", "forwarding"), 0)].into(),
             gateway_runs: false,
         }
+    }
+
+    #[test]
+    fn a_standby_lacks_the_wan_address_and_a_path_from_any_address_has_an_interface() {
+        let (mut machine, mut config) = (sound_machine(), config());
+        machine.interfaces[1].addresses = vec![Ipv4Addr::LOCALHOST.into()];
+        machine.interfaces[1].mtu = 1200;
+        config.lan.floating_address = serde_json::from_value(json!("10.1.0.9")).unwrap();
+        let fixes = |config: &Config| -> Vec<_> {
+            machine.check(config).into_iter().filter_map(|check| check.fix).collect()
+        };
+        assert!(fixes(&config).is_empty());
+        config.tunnels[0].paths[0] =
+            serde_json::from_value(json!({ "local": "0.0.0.0:4792", "remote": "127.0.0.1:4792" })).unwrap();
+        assert_eq!(fixes(&config), ["ip link set dev wan0 mtu 1500"]);
     }
 
     #[test]

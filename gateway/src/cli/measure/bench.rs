@@ -61,9 +61,7 @@ fn describe(report: &Value) -> String {
             milliseconds(&path["loaded_rtt_ms"]),
             percent(&path["loaded_loss"]),
         ]);
-        notes.extend(
-            items(&path["notes"]).iter().map(|note| format!("\npath {}: {}", path["index"], text(note))),
-        );
+        notes += &super::note_lines(path);
     }
     format!(
         "{}\n\ntunnel {} delivers {} to its peer, headers included{notes}",

@@ -147,3 +147,8 @@ fn progress_bar(span: Duration) -> ProgressBar {
 fn ends(path: &Value) -> String {
     format!("{} -> {}", text(&path["local"]), text(&path["remote"]))
 }
+
+/// Each note on a path, on a new line.
+fn note_lines(path: &Value) -> String {
+    items(&path["notes"]).iter().map(|note| format!("\npath {}: {}", path["index"], text(note))).collect()
+}

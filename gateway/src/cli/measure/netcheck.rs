@@ -137,9 +137,7 @@ fn describe(report: &Value) -> String {
             path["peer_behind_nat"].as_bool().map_or("-", |nat| if nat { "yes" } else { "no" }).into(),
             rate(&path["capacity_bps"]),
         ]);
-        notes.extend(
-            items(&path["notes"]).iter().map(|note| format!("\npath {}: {}", path["index"], text(note))),
-        );
+        notes += &super::note_lines(path);
     }
     table.trim_fmt() + if notes.is_empty() { "" } else { "\n" } + &notes
 }

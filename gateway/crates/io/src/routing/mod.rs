@@ -11,6 +11,7 @@ mod rule;
 mod shortcut;
 
 use std::io;
+use std::net::IpAddr;
 use std::pin::Pin;
 use std::time::Duration;
 
@@ -54,6 +55,15 @@ pub struct LanView {
     pub prefixes: Vec<IpNet>,
     /// Every address that this machine answers to, on any interface, with broadcast and anycast.
     pub own_addresses: Vec<IpNet>,
+}
+
+impl LanView {
+    /// The machine's addresses without the LAN's broadcast and anycast ones, which are no next hops.
+    pub fn unicast_addresses(&self) -> impl Iterator<Item = IpAddr> {
+        let networks = self.prefixes.iter().filter(|net| net.prefix_len() + 1 < net.max_prefix_len());
+        let shared: Vec<_> = networks.flat_map(|net| [net.network(), net.broadcast()]).collect();
+        self.own_addresses.iter().map(IpNet::addr).filter(move |address| !shared.contains(address))
+    }
 }
 
 #[derive(Clone, Debug)]
@@ -264,5 +274,22 @@ fn to_io(error: rtnetlink::Error) -> io::Error {
     match error {
         rtnetlink::Error::NetlinkError(message) => message.to_io(),
         other => io::Error::other(other),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn broadcast_and_anycast_addresses_are_no_next_hops() {
+        let nets = |text: &str| text.split(' ').map(|net| net.parse().unwrap()).collect();
+        let view = LanView {
+            prefixes: nets("10.1.0.0/24 10.3.0.0/31 fd00:1::/64"),
+            own_addresses: nets("10.1.0.1/32 10.1.0.255/32 10.3.0.0/32 fd00:1::/128 fd00:1::1/128"),
+            ..LanView::default()
+        };
+        let addresses: Vec<_> = view.unicast_addresses().map(|address| address.to_string()).collect();
+        assert_eq!(addresses, ["10.1.0.1", "10.3.0.0", "fd00:1::1"]);
     }
 }
