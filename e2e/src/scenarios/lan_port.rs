@@ -1,6 +1,7 @@
 //! RoCE moves on the LAN interface itself, and still goes where the kernel would send it.
 
 use anyhow::{Context, Result, ensure};
+use farqp_sim::link::Link;
 use libtest_mimic::Trial;
 
 use super::own_row;
@@ -16,10 +17,11 @@ const CAP: &str = "rate = \"100 Mb/s\"\nlocal = ";
 type Check = fn(&mut Lab) -> Result<()>;
 
 pub fn rows() -> Vec<Trial> {
-    let checks: [(&str, Check); 4] = [
+    let checks: [(&str, Check); 5] = [
         ("roce_passes_the_kernel_by", passes_the_kernel_by),
         ("a_new_next_hop_is_followed", follows_the_next_hop),
         ("the_interface_goes_down_and_up", outlasts_the_interface),
+        ("the_interface_is_a_bridge", works_on_a_bridge),
         ("each_worker_gets_its_own_hosts", sorts_by_worker),
     ];
     let row = |(name, check): (&str, Check)| {
@@ -68,6 +70,24 @@ fn passes_the_kernel_by(lab: &mut Lab) -> Result<()> {
     let (all, routed) =
         (near.device_counter("lan0", "rx_packets")?, near.device_counter("farqp0", "tx_packets")?);
     ensure!(routed < all / 4, "the kernel routed {routed} of {all} packets");
+
+    ensure!(near.run("nft list ruleset")?.matches("udp dport 4791 drop").count() == 2, "no shortcut");
+    lab.gateways[0].kill()?;
+    wait_for("the rules to die with the gateway", || Ok(near.run("nft list ruleset")?.trim().is_empty()))
+}
+
+/// With `br_netfilter`, a rule that drops RoCE would act before the worker has its copy.
+fn works_on_a_bridge(lab: &mut Lab) -> Result<()> {
+    let site = &lab.sites[0];
+    ip(
+        site.node(),
+        "address flush dev lan0\nlink set dev lan0 down\nlink set dev lan0 name port0
+         link add name lan0 type bridge nf_call_iptables 1\nlink set dev port0 master lan0 up",
+    )?;
+    site.configure_lan(Link::JUMBO_MTU)?;
+    ip(&lab.hosts[0].node, "neighbour flush dev eth0")?;
+    start(lab, hosts(lab), 1)?.intact()?;
+    ensure!(site.node().run("nft list ruleset")?.trim().is_empty(), "the bridge has a shortcut");
     Ok(())
 }
 

@@ -35,12 +35,15 @@ impl DirectLan {
         interface: Option<u32>,
         remote: &[IpNet],
     ) -> anyhow::Result<()> {
-        if remote != self.remote {
+        if (interface, remote) != (self.interface, &self.remote) {
             // The old one's tables must go first.
             (self.shortcut, self.remote) = (None, remote.to_vec());
-            let explain =
-                |error: &_| tracing::warn!("can't add nftables rules, so RoCE costs more CPU: {error}");
-            self.shortcut = Shortcut::open(remote).inspect_err(explain).ok();
+            if let Some(interface) = interface {
+                self.shortcut = routing.shortcut(interface, remote).await.unwrap_or_else(|error| {
+                    tracing::warn!("can't add nftables rules, so RoCE costs more CPU: {error}");
+                    None
+                });
+            }
         }
         if interface != self.interface {
             for worker in &*workers.0 {

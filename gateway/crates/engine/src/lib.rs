@@ -187,10 +187,11 @@ impl Engine {
         self.links.iter().flat_map(move |link| link.rc.flows(now).map(|flow| (link.id, flow)))
     }
 
-    /// Among the tunnels that are up. Zero if none is.
+    /// Of those that traffic is waiting on. Pairing waits on the LAN's, which counts as zero.
     pub fn shortest_rtt(&self) -> Duration {
-        let estimates = self.links.iter().map(|link| link.tunnel.estimate());
-        estimates.filter(|estimate| estimate.up).map(|estimate| estimate.rtt).min().unwrap_or_default()
+        let rtt =
+            |link: &Link| if link.rc.is_pairing() { Duration::ZERO } else { link.tunnel.estimate().rtt };
+        self.links.iter().filter(|link| link.tunnel.estimate().up).map(rtt).min().unwrap_or_default()
     }
 
     pub fn memory_bytes(&self) -> usize {

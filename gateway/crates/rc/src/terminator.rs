@@ -140,6 +140,11 @@ impl Terminator {
         }
     }
 
+    /// Whether flows may be taking turns at their responder, so that each moment's delay adds up.
+    pub fn is_pairing(&self) -> bool {
+        self.sides.far.is_pairing()
+    }
+
     pub fn poll_event(&mut self) -> Option<Event> {
         self.shared.events.pop_front()
     }

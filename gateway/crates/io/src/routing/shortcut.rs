@@ -7,6 +7,7 @@ use std::net::IpAddr;
 
 use farqp_wire::IpPacket;
 use farqp_wire::roce::UDP_PORT;
+use futures_util::TryStreamExt;
 use ipnet::IpNet;
 use netlink_packet_netfilter::nftables::{
     Bitwise, ChainAttribute, ChainMessage, Cmp, DataAttribute, Expressions, Hook, Immediate, InetHookNumber,
@@ -18,8 +19,11 @@ use netlink_packet_netfilter::{
     NetfilterHeader, NetfilterMessage, NetfilterMessageInner, NetfilterProtoFamily,
 };
 use rtnetlink::packet_core::{NLM_F_CREATE, NLM_F_REQUEST, NetlinkMessage, NetlinkPayload};
+use rtnetlink::packet_route::link::{InfoKind, LinkAttribute, LinkInfo};
 use rtnetlink::sys::Socket;
 use rtnetlink::sys::protocols::NETLINK_NETFILTER;
+
+use super::{Routing, to_io};
 
 const TABLE: &str = "farqp";
 const CHAIN: &str = "copied_roce";
@@ -35,16 +39,34 @@ pub struct Shortcut {
     _owner: Socket,
 }
 
+impl Routing {
+    /// Needs `CAP_NET_ADMIN`, and nftables as of Linux 5.13. There is none on a bridge, which may run the
+    /// rules before workers have their copy.
+    pub async fn shortcut(&self, interface: u32, remote: &[IpNet]) -> io::Result<Option<Shortcut>> {
+        let links: Vec<_> = self.0.link().get().execute().try_collect().await.map_err(to_io)?;
+        let attributes = |index| {
+            links.iter().filter(move |link| link.header.index == index).flat_map(|link| &link.attributes)
+        };
+        let is_bridge = |attribute: &_| matches!(attribute, LinkAttribute::LinkInfo(info) if info.contains(&LinkInfo::Kind(InfoKind::Bridge)));
+        let is_bridged = attributes(interface).any(|attribute| match attribute {
+            LinkAttribute::Link(below) => attributes(*below).any(is_bridge),
+            own => is_bridge(own),
+        });
+        (!is_bridged).then(|| Shortcut::open(interface, remote)).transpose()
+    }
+}
+
 impl Shortcut {
-    /// Needs `CAP_NET_ADMIN`, and nftables as of Linux 5.13.
-    pub fn open(remote: &[IpNet]) -> io::Result<Self> {
+    fn open(interface: u32, remote: &[IpNet]) -> io::Result<Self> {
         let mut batch = Vec::new();
         append(&mut batch, NetfilterProtoFamily::Unspec, ControlMessage::BatchBegin);
         for &prefix in remote.iter().take(MAX_PREFIXES) {
             let family =
                 if prefix.addr().is_ipv4() { NetfilterProtoFamily::IPv4 } else { NetfilterProtoFamily::IPv6 };
             // A table or chain that exists is left as it is.
-            [table(), chain(), rule(prefix)].into_iter().for_each(|part| append(&mut batch, family, part));
+            [table(), chain(), rule(interface, prefix)]
+                .into_iter()
+                .for_each(|part| append(&mut batch, family, part));
         }
         append(&mut batch, NetfilterProtoFamily::Unspec, ControlMessage::BatchEnd);
 
@@ -89,8 +111,8 @@ fn chain() -> NfTablesMessage {
     NfTablesMessage::NewChain(ChainMessage { attributes })
 }
 
-/// `ip daddr PREFIX udp dport 4791 drop`
-fn rule(prefix: IpNet) -> NfTablesMessage {
+/// `iif INTERFACE ip daddr PREFIX udp dport 4791 drop`
+fn rule(interface: u32, prefix: IpNet) -> NfTablesMessage {
     let octets = |address| match address {
         IpAddr::V4(address) => address.octets().to_vec(),
         IpAddr::V6(address) => address.octets().to_vec(),
@@ -106,7 +128,10 @@ fn rule(prefix: IpNet) -> NfTablesMessage {
         Expressions::Cmp(vec![Cmp::SourceRegister(REGISTER), Cmp::Op(Operator::Equal), value])
     };
     let drop = DataAttribute::Verdict(vec![VerdictAttribute::Code(Verdict::Other(libc::NF_DROP as u32))]);
+    let meta = |key| Expressions::Meta(vec![Meta::DestinationRegister(REGISTER), Meta::Key(key)]);
     let expressions = [
+        meta(MetaKey::Iif),
+        require(interface.to_ne_bytes().into()),
         load(libc::NFT_PAYLOAD_NETWORK_HEADER, if prefix.addr().is_ipv4() { 16 } else { 24 }, len),
         Expressions::Bitwise(vec![
             Bitwise::SourceRegister(REGISTER),
@@ -116,7 +141,7 @@ fn rule(prefix: IpNet) -> NfTablesMessage {
             Bitwise::Mask(DataAttribute::Value(mask)),
         ]),
         require(network),
-        Expressions::Meta(vec![Meta::DestinationRegister(REGISTER), Meta::Key(MetaKey::L4Proto)]),
+        meta(MetaKey::L4Proto),
         require(vec![IpPacket::UDP]),
         load(libc::NFT_PAYLOAD_TRANSPORT_HEADER, 2, 2),
         require(UDP_PORT.to_be_bytes().into()),

@@ -79,6 +79,8 @@ pub(super) struct Flow {
     /// Since when the window has kept requests waiting.
     pub limited_since: Option<Instant>,
     pub since_ack_req: u32,
+    /// A message has ended since the last request for an ACK.
+    pub has_unasked_end: bool,
     /// An answer is owed for everything before this.
     pub asked_through: Seq,
     pub asked_at: Instant,
@@ -148,6 +150,7 @@ impl Flow {
             cut_through: 0,
             limited_since: None,
             since_ack_req: 0,
+            has_unasked_end: false,
             asked_through: 0,
             asked_at: cx.now,
             timed: None,

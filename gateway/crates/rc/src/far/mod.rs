@@ -294,6 +294,10 @@ impl FarSide {
         earliest([self.agenda.next_wake(), self.doubted.front().map(|&(at, _)| at)])
     }
 
+    pub fn is_pairing(&self) -> bool {
+        !self.pairings.is_empty()
+    }
+
     pub fn has_ready(&self) -> bool {
         self.agenda.has_ready()
     }

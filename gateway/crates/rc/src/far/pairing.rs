@@ -78,8 +78,10 @@ pub(super) struct Pairing {
     doubts: VecDeque<Doubt>,
     /// An answer fitted no probe exactly. Until then they go one by one, whatever their PSNs.
     one_by_one_until: Instant,
-    /// The last answer named its probe by its port, so the next ones are expected to.
-    do_ports_tell: bool,
+    /// Each answer that named its probe by its port lets one more flow with a nearby PSN probe at once,
+    /// until there is one that did not.
+    named_answers: usize,
+    has_unnamed_answer: bool,
     /// Whether the far side has it on its list of pairings to retire.
     pub is_listed: bool,
 }
@@ -87,9 +89,11 @@ pub(super) struct Pairing {
 impl Pairing {
     pub fn may_probe(&self, now: Instant, psn: Psn, port: u16) -> bool {
         let limit = if now < self.one_by_one_until { 1 } else { MAX_PROBES };
-        let is_distinct =
-            |probe: &Probe| !is_close(probe.psn, psn) || self.do_ports_tell && probe.port != port;
-        self.probes.len() < limit && self.probes.iter().all(is_distinct)
+        let mut close = self.probes.iter().filter(|probe| is_close(probe.psn, psn));
+        let most_close = if self.has_unnamed_answer { 0 } else { self.named_answers };
+        self.probes.len() < limit
+            && close.clone().count() <= most_close
+            && close.all(|probe| probe.port != port)
     }
 
     pub fn start(&mut self, flow: FarId, responder: Qpn, psn: Psn, port: u16) {
@@ -115,12 +119,17 @@ impl Pairing {
         if matches!(verdict, Some(Syndrome::SequenceNak | Syndrome::Reserved(_))) {
             return None;
         }
-        let named = self.probes.iter().position(|probe| {
-            (probe.psn, probe.port) == (psn, port) && port == default_source_port(qpn, probe.responder)
-        });
+        let names = |probed, responder| probed == (psn, port) && port == default_source_port(qpn, responder);
+        let named = self.probes.iter().position(|probe| names((probe.psn, probe.port), probe.responder));
+        if named.is_none() && self.doubts.iter().any(|doubt| names((doubt.psn, doubt.port), doubt.responder))
+        {
+            self.named_answers += 1;
+            return None;
+        }
         let exact = named.or_else(|| self.probes.iter().position(|probe| probe.psn == psn));
         if exact.is_some() {
-            self.do_ports_tell = named.is_some();
+            self.named_answers += 1;
+            self.has_unnamed_answer |= named.is_none();
         }
         let is_ambiguous = || self.probes.iter().filter(|probe| is_close(probe.psn, psn)).count() > 1;
         let index = match (exact, verdict) {

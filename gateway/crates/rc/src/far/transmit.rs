@@ -110,13 +110,14 @@ impl Flow {
         self.since_ack_req += 1;
         let window = self.window.packets();
         let request = &self.queue[index];
+        self.has_unasked_end |= request.opcode.ends_message();
         let is_burst_over = self
             .queue
             .get(self.next)
             .is_none_or(|following| following.after > request.after || following.opcode.needs_own_response());
         let wants_ack = self.in_flight >= window
             || self.since_ack_req >= (window / 2).min(MAX_UNASKED_PACKETS)
-            || is_burst_over && (request.opcode.ends_message() || cx.since(self.asked_at) >= ASK_INTERVAL);
+            || is_burst_over && (self.has_unasked_end || cx.since(self.asked_at) >= ASK_INTERVAL);
         Some(self.transmit(cx, index, wants_ack))
     }
 
@@ -155,7 +156,7 @@ impl Flow {
                 self.waiting_since = cx.now;
             }
             self.asked_through = request.seq.max(self.confirmed) + 1;
-            (self.since_ack_req, self.asked_at) = (0, cx.now);
+            (self.since_ack_req, self.asked_at, self.has_unasked_end) = (0, cx.now, false);
             if !is_resend {
                 self.timed.get_or_insert((request.seq, cx.now));
             }

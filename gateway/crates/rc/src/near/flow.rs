@@ -105,8 +105,8 @@ pub(super) struct Flow {
     pub late_resend: Option<Seq>,
     /// The next packet of a resend that the requester has begun, or was asked for.
     pub resend_at: Option<Seq>,
-    /// An ACK waits for that resend, and all other answers behind it.
-    pub is_ack_held: bool,
+    /// An ACK waits for that resend until then, and all other answers behind it.
+    pub ack_held_until: Option<Instant>,
     pub not_ready: Option<NotReady>,
     pub failed: Option<Failed>,
     /// A CM disconnect and its mark, behind the responses that are still due.
@@ -176,7 +176,7 @@ impl Flow {
             is_in_doubt: false,
             late_resend: None,
             resend_at: None,
-            is_ack_held: false,
+            ack_held_until: None,
             not_ready: None,
             failed: None,
             farewell: None,
@@ -366,6 +366,7 @@ impl Flow {
             Some(self.expires_at(&cx.estimate)),
             oldest.map(|at| at + RECENT + SWEEP_DELAY),
             self.gap.deadline(),
+            self.ack_held_until,
             Some(self.pacer.free_at).filter(|&at| at > cx.now),
         ])
     }
@@ -376,6 +377,9 @@ impl Flow {
         trim(&mut self.marked.marks);
         if self.gap.deadline().is_some_and(|deadline| deadline <= cx.now) {
             self.gap.declare_lost(cx.shared);
+        }
+        if self.ack_held_until.take_if(|until| *until <= cx.now).is_some() {
+            (self.resend_at, self.is_ack_wanted) = (None, true);
         }
         if cx.now < self.expires_at(&cx.estimate) {
             return Ok(());

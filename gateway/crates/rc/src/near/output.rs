@@ -1,5 +1,7 @@
 //! What the near side sends the requester, in the order that a real responder would.
 
+use std::time::Duration;
+
 use farqp_base::Buffer;
 use farqp_wire::roce::{Aeth, Credits, Envelope, MAX_HEADERS_LEN, Syndrome};
 
@@ -13,6 +15,8 @@ use crate::packet::{self, Seq};
 
 /// A quarter of it is a full packet.
 const MIN_EARNED_BYTES: usize = 20_000;
+/// An ACK waits this long for a resend that may have been lost. Within `max_age`, or the flow would go mute.
+const LONGEST_HOLD: Duration = Duration::from_millis(400);
 
 impl Flow {
     pub fn poll(&mut self, cx: &mut Context, id: NearId) -> Option<Buffer> {
@@ -20,7 +24,7 @@ impl Flow {
         let packet = reply.and_then(|reply| self.next_packet(cx, id, reply));
         if packet.is_some() {
             (self.answered_at, self.alive_at) = (cx.now, cx.now);
-        } else if reply.is_none() || self.answers.next_fresh().is_none() {
+        } else if reply.is_none() || self.ack_held_until.is_none() && self.answers.next_fresh().is_none() {
             self.say_farewell(cx);
         }
         packet
@@ -40,7 +44,7 @@ impl Flow {
         } else if let Some(ack) = self.next_ack(cx, reply) {
             // Also before READ data: some NICs do not take that as an ACK for earlier requests.
             return Some(ack);
-        } else if self.is_ack_held {
+        } else if self.ack_held_until.is_some() {
             return None;
         } else if let Some(after) = self.answers.next_fresh() {
             let is_open =
@@ -49,7 +53,7 @@ impl Flow {
         } else {
             // A NAK is also an ACK, so each goes where the next ACK would start, and nowhere else.
             let nak = self.next_nak(cx)?;
-            return Some(self.acknowledge(reply, self.ledger.answered(), nak));
+            return Some(acknowledge(reply, self.ledger.answered(), self.aeth(nak)));
         };
         self.pacer.sent(cx.now, data.len());
         Some(data)
@@ -83,19 +87,26 @@ impl Flow {
 
     /// Soft-RoCE notes an ACK for the end of the message that it is resending, but completes nothing. A
     /// second resend from there shifts its PSNs, and it sends messages that nobody posted.
+    fn could_meet_resend(&self, named: Seq) -> bool {
+        self.resend_at.is_some_and(|at| at <= named && self.ledger.is_last_of_several(named))
+    }
+
     fn advance_answered(&mut self, cx: &Context) {
         let reach = self.reach(cx);
         let end = self.ledger.answerable(reach);
-        let is_unsafe = |(at, end)| at < end && self.ledger.is_last_of_several(end - 1);
-        self.is_ack_held = self.resend_at.zip(end).is_some_and(is_unsafe);
+        let is_held = end.is_some_and(|end| self.could_meet_resend(end - 1));
+        self.ack_held_until = is_held.then(|| self.ack_held_until.unwrap_or(cx.now + LONGEST_HOLD));
         if let Some(end) = end {
-            self.ledger.acknowledge(cx.now, end - Seq::from(self.is_ack_held));
+            self.ledger.acknowledge(cx.now, end - Seq::from(is_held));
         }
     }
 
     fn next_ack(&mut self, cx: &mut Context, mut reply: Envelope) -> Option<Buffer> {
         let before = self.ledger.answered();
-        if std::mem::take(&mut self.is_ack_wanted) || self.is_ack_held || matches!(self.gap, Gap::Lost) {
+        if std::mem::take(&mut self.is_ack_wanted)
+            || self.ack_held_until.is_some()
+            || matches!(self.gap, Gap::Lost)
+        {
             self.advance_answered(cx);
         }
         let answered = self.ledger.answered();
@@ -110,7 +121,13 @@ impl Flow {
         }
         // The responder's credits count from its own MSN. Past that, the far side takes the RNR NAKs.
         let credits = if self.has_completed_early() { Credits::UNLIMITED } else { self.credits };
-        Some(self.acknowledge(reply, answered - 1, Syndrome::Ack(credits)))
+        let aeth = self.aeth(Syndrome::Ack(credits));
+        Some(if self.could_meet_resend(answered - 1) {
+            // The rest is repeated when the resend has got there.
+            acknowledge(reply, answered - 2, Aeth { msn: aeth.msn.wrapping_sub(1), ..aeth })
+        } else {
+            acknowledge(reply, answered - 1, aeth)
+        })
     }
 
     fn next_answer(&mut self, cx: &mut Context) -> Buffer {
@@ -162,8 +179,8 @@ impl Flow {
     fn aeth(&self, syndrome: Syndrome) -> Aeth {
         Aeth { syndrome, msn: self.ledger.message_counts().1.wrapping_add(self.msn_offset.unwrap_or(0)) }
     }
+}
 
-    fn acknowledge(&self, reply: Envelope, seq: Seq, syndrome: Syndrome) -> Buffer {
-        packet::build(MAX_HEADERS_LEN, |out| reply.write_ack(out, packet::psn_of(seq), self.aeth(syndrome)))
-    }
+fn acknowledge(reply: Envelope, seq: Seq, aeth: Aeth) -> Buffer {
+    packet::build(MAX_HEADERS_LEN, |out| reply.write_ack(out, packet::psn_of(seq), aeth))
 }

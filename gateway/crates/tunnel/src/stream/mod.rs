@@ -7,7 +7,7 @@ mod outbound;
 mod outbox;
 
 pub use inbox::Inbox;
-pub use outbox::{Outbox, Taste};
+pub use outbox::{Outbox, RelayLimits, Taste};
 
 use crate::StreamId;
 

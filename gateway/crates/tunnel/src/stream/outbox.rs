@@ -37,8 +37,13 @@ enum List {
     Busy,
 }
 
-/// A relay queue that was empty lately takes this many times its size, so that TCP's bursts pass.
-const RELAY_BURST: usize = 4;
+/// What may wait in a relay queue.
+pub struct RelayLimits {
+    pub queue_bytes: usize,
+    /// Within `burst_time` of its being empty, unless other streams would keep it from draining.
+    pub burst_bytes: usize,
+    pub burst_time: Duration,
+}
 
 #[derive(Clone, Copy)]
 struct Relay {
@@ -151,8 +156,7 @@ impl Outbox {
         now: Instant,
         dscp: u8,
         packet: Buffer,
-        queue_bytes: usize,
-        burst_time: Duration,
+        limits: RelayLimits,
     ) -> Result<(), DropReason> {
         let mut relay = match self.relays.get(&dscp) {
             Some(&relay) => relay,
@@ -162,10 +166,11 @@ impl Outbox {
         };
         let queued = self.streams[&relay.stream].unsent_bytes;
         if queued == 0 {
-            relay.bursts_until = now + burst_time;
+            relay.bursts_until = now + limits.burst_time;
         }
         self.relays.insert(dscp, relay);
-        if queued >= queue_bytes * if now <= relay.bursts_until { RELAY_BURST } else { 1 } {
+        let may_burst = now <= relay.bursts_until && self.classes.of(dscp).busy.len() <= 1;
+        if queued >= limits.queue_bytes.max(if may_burst { limits.burst_bytes } else { 0 }) {
             return Err(DropReason::RelayQueueFull);
         }
         self.send(now, relay.stream, packet);

@@ -69,6 +69,34 @@ fn a_burst_of_small_messages_draws_few_acks_from_the_responder() {
     assert!(asking < 2000 && sim.qp_stats(Qp::FIRST.peer()).duplicates_received == 0, "{asking}");
 }
 
+#[test]
+fn a_message_completes_while_the_next_one_is_held_up() {
+    let mut sim = Sim::new(wan().mbps(10_000));
+    sim.start(Qp::FIRST, Workload::new(Op::Write, MIB, 4).count(20));
+    sim.settle();
+    // The second is lost after its first packet, and so is its resend.
+    let last = sim.first_psn(Qp::FIRST) + 20 * 256 + 2;
+    sim.tap(HostId::A, Direction::FromHost, move |request| {
+        if request.psn() == last { Verdict::Drop } else { Verdict::Pass }
+    });
+    // Pairs of packets cross the WAN together, so the far side has the two at once.
+    let [first, _] = [8, 8 * KIB].map(|len| sim.post_write(len));
+    sim.allow_failures();
+    assert!(sim.run_at_most(ms(55), |sim| sim.status(first) == Some(Status::Success)));
+}
+
+#[test]
+fn an_ack_waits_only_a_while_for_a_resend_that_is_lost() {
+    let mut sim = Setup::new(Link::rtt_ms(70)).hosts(Profile::SOFT_ROCE).qp(impatient(qp())).start();
+    let (last, mut seen) = (sim.first_psn(Qp::FIRST) + 1, 0);
+    sim.tap(HostId::A, Direction::FromHost, move |request| {
+        seen += u32::from(request.psn() == last);
+        if request.psn() == last && seen > 1 { Verdict::Drop } else { Verdict::Pass }
+    });
+    let write = sim.post_write(8 * KIB);
+    assert_eq!(sim.wait_for(write), Status::Success);
+}
+
 /// The round trip is just over the ACK timeout, so the responder's ACK comes in the middle of the resend.
 #[test]
 fn soft_roce_gets_no_ack_for_the_end_of_a_message_that_it_is_resending() {
