@@ -40,8 +40,11 @@ impl Controller {
         let is_settled = queue > target && wanted < 1.015 * used;
         let suspect =
             self.loss.weigh(now, &round.tally, if is_settled { LOSS_MARGINS.1 } else { LOSS_MARGINS.0 });
-        if let Some(suspect) = suspect.or_else(|| self.loss.due_for_test(round.was_steady())) {
+        if let Some(suspect) = suspect {
             return self.begin_loss_test(now, round, suspect);
+        }
+        if let Some(floor) = self.loss.due_for_test(round.was_steady()) {
+            return self.begin_floor_test(now, round, floor);
         }
         if is_settled {
             self.loss.accept(now, &Tally::default());

@@ -76,6 +76,12 @@ impl Controller {
         self.enter(Phase::TestingLoss(test), 2);
     }
 
+    /// The floor is seldom our doing, so its test gives up only enough to see some of it go.
+    pub(super) fn begin_floor_test(&mut self, now: Instant, round: &Round, floor: Tally) {
+        self.begin_loss_test(now, round, floor);
+        self.window /= 1.0 - floor.rate().min(0.5) / 2.0;
+    }
+
     pub(super) fn test_loss(&mut self, now: Instant, round: &Round, mut test: LossTest) {
         if round.min_rtt - self.base_rtt > self.long_queue() {
             self.window = test.window_before;

@@ -91,6 +91,10 @@ impl Controller {
         self.window
     }
 
+    pub fn third_losses_per_window(&self) -> f64 {
+        self.window / self.packet_bytes * self.loss.tally().rate().powi(3)
+    }
+
     pub fn base_rtt(&self) -> Option<Duration> {
         Duration::try_from_secs_f64(self.base_rtt).ok()
     }

@@ -248,7 +248,7 @@ impl Path {
             for &item in self.ledger.items(&outcome.sent) {
                 match (item, arrived) {
                     (Item::Data(span), true) => outbox.handle_arrived_span(&span),
-                    (Item::Data(span), false) => outbox.handle_lost_span(span, self.is_full(now)),
+                    (Item::Data(span), false) => outbox.handle_lost_span(span, self.copies_early(now)),
                     (Item::End { stream, aborts }, true) => outbox.handle_arrived_end(stream, aborts),
                     (Item::End { stream, .. }, false) => outbox.handle_lost_end(stream),
                     (Item::Credit(_), true) => {}

@@ -26,6 +26,7 @@ const MAX_DEFERRED: f64 = 1.0 / 16.0;
 const URGENT_PACKETS: f64 = 4.0;
 /// A path that has not paused for this long is full, and a round trip saved would hardly show.
 const FULL_AFTER_RTTS: u32 = 24;
+const COMMON_THIRD_LOSSES: f64 = 16.0;
 /// A datagram this close to full is padded, so that its batch can go on.
 const MAX_PADDING: usize = 40;
 
@@ -105,6 +106,12 @@ impl Path {
 
     pub fn is_full(&self, now: Instant) -> bool {
         self.idle_since.is_none() && now - self.busy_since > FULL_AFTER_RTTS * self.rtt()
+    }
+
+    /// Whether data that was lost twice is worth sending twice. On a full path the copy takes the place of
+    /// data, and pays only where third losses are so common that streams would always be waiting for one.
+    pub fn copies_early(&self, now: Instant) -> bool {
+        !self.is_full(now) || self.congestion.third_losses_per_window() > COMMON_THIRD_LOSSES
     }
 
     fn ping_at(&self) -> Instant {

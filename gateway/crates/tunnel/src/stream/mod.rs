@@ -56,7 +56,7 @@ impl Attempt {
 
     /// What follows the loss of this attempt. The unluckiest packet holds up its whole stream, and so few
     /// are lost three times that copies of them cost even a full path next to nothing.
-    fn next(self, is_path_full: bool) -> Option<Self> {
+    fn next(self, copies_early: bool) -> Option<Self> {
         let losses = match self {
             Self::First => 1,
             Self::Resend { losses, copies: 0 } => losses.saturating_add(1),
@@ -64,7 +64,7 @@ impl Attempt {
         };
         let copies = match losses {
             3.. => 4,
-            2 if !is_path_full => 1,
+            2 if copies_early => 1,
             _ => 0,
         };
         Some(Self::Resend { losses, copies })

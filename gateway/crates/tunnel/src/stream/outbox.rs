@@ -345,8 +345,8 @@ impl Outbox {
         }
     }
 
-    pub fn handle_lost_span(&mut self, span: Span, is_path_full: bool) {
-        let (Some(stream), Some(attempt)) = (self.streams.get(&span.stream), span.attempt.next(is_path_full))
+    pub fn handle_lost_span(&mut self, span: Span, copies_early: bool) {
+        let (Some(stream), Some(attempt)) = (self.streams.get(&span.stream), span.attempt.next(copies_early))
         else {
             return;
         };
