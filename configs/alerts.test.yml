@@ -84,6 +84,21 @@ tests:
               summary: The gateway a died while it could complete early.
               runbook: docs/troubleshooting.md#farqpearlydatamaybelost
 
+  # A standby that takes over has been up for long.
+  - interval: 1m
+    input_series:
+      - { series: 'farqp_tunnel_early_flows_interrupted_total{instance="a", tunnel="b"}', values: 0x99 1x20 }
+      - { series: 'farqp_uptime_seconds{instance="a"}', values: 0+60x120 }
+    alert_rule_test:
+      - { alertname: FarqpEarlyDataMayBeLost, eval_time: 90m }
+      - alertname: FarqpEarlyDataMayBeLost
+        eval_time: 105m
+        exp_alerts:
+          - exp_labels: { severity: critical, instance: a, tunnel: b }
+            exp_annotations:
+              summary: The gateway a died while it could complete early.
+              runbook: docs/troubleshooting.md#farqpearlydatamaybelost
+
   - interval: 1m
     input_series:
       - { series: 'farqp_tunnel_flows_failed_total{instance="a", tunnel="b"}', values: 3x9 4x20 }

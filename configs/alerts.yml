@@ -41,6 +41,7 @@ groups:
         expr: >-
           (farqp_restarted_after_crash_in_early == 1 or farqp_tunnel_early_flows_interrupted_total > 0)
           and ignoring (tunnel) farqp_uptime_seconds < 3600
+          or increase(farqp_tunnel_early_flows_interrupted_total[1h]) > 0
         labels: { severity: critical }
         annotations:
           summary: "The gateway {{ $labels.instance }} died while it could complete early."

@@ -54,7 +54,7 @@ enum Reply {
 
 #[derive(Debug, thiserror::Error)]
 pub enum Refusal {
-    #[error("closed the connection; add this host's address to `trust` there")]
+    #[error("closed the connection; add this host's address to `trust` there, or see its log")]
     Closed,
     #[error("accepts the connection and says nothing; is that a running farqp-agent?")]
     Mute,

@@ -26,15 +26,19 @@ pub fn bandwidth_for(
     run(bed, verb, 1, &format!("-D {secs} -f {margin_secs} {options}"))
 }
 
+/// Tries again when the client came before the server listened.
+pub fn once_connected(attempt: impl FnMut() -> Result<String>) -> Result<String> {
+    let came_too_soon = |error: &anyhow::Error| format!("{error:#}").contains(NOBODY_LISTENS);
+    let mut attempts = std::iter::repeat_with(attempt).take(ATTEMPTS);
+    attempts.find(|outcome| !outcome.as_ref().is_err_and(came_too_soon)).context(NOBODY_LISTENS)?
+}
+
 fn run(bed: &Testbed, verb: &str, count: u64, options: &str) -> Result<f64> {
-    let mut attempts = (0..ATTEMPTS).map(|_| {
+    let output = once_connected(|| {
         let port = new_port();
         let [client, server] = commands(bed, &format!("ib_{verb}_bw -p {port} -N -Q 1 {options}"));
         bed.client_server(port, &server, &client)
-    });
-    let came_too_soon = |error: &anyhow::Error| format!("{error:#}").contains(NOBODY_LISTENS);
-    let output =
-        attempts.find(|outcome| !outcome.as_ref().is_err_and(came_too_soon)).context(NOBODY_LISTENS)??;
+    })?;
     let row = output.lines().skip_while(|line| !line.contains("BW average[MB/sec]")).nth(1);
     let columns: Vec<f64> =
         row.unwrap_or_default().split_whitespace().map_while(|word| word.parse().ok()).collect();

@@ -30,6 +30,12 @@ pub struct Gateway {
     job: Job,
 }
 
+/// Writes a new key, and returns its public half.
+pub fn keygen(file: &Path) -> Result<String> {
+    let command = format!("{} keygen --out {}", program("farqp"), quote_path(file));
+    Ok(Node::Harness.run(&command)?.trim().to_owned())
+}
+
 impl Gateway {
     /// Starts a gateway on each site and waits for their tunnel. `extra` ends both configs.
     /// In `Plain` mode there are none, and the sites route.
@@ -45,20 +51,10 @@ impl Gateway {
         }
         let file = |place: Place, extension| logs.join(place.name("site")).with_extension(extension);
         let mut gateways = Vec::new();
-        let keygen = |site: &Site| {
-            Node::Harness.run(&format!(
-                "{} keygen --out {}",
-                program("farqp"),
-                quote_path(&file(site.place, "key"))
-            ))
-        };
-        let keys = [keygen(&sites[0])?, keygen(&sites[1])?];
+        let keys = [keygen(&file(sites[0].place, "key"))?, keygen(&file(sites[1].place, "key"))?];
         for site in sites {
             let config = file(site.place, "toml");
-            fs::write(
-                &config,
-                config_text(site.place, keys[1 - site.place.side].trim(), mode, paths) + extra,
-            )?;
+            fs::write(&config, config_text(site.place, &keys[1 - site.place.side], mode, paths) + extra)?;
             gateways.push(Gateway::start(site.node(), config)?);
         }
         gateways.iter().try_for_each(Gateway::wait_ready)?;

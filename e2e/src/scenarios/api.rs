@@ -7,18 +7,17 @@ use farqp_sim::link::Link;
 use libtest_mimic::Trial;
 use serde_json::{Value, json};
 
-use super::trial;
-use crate::node::{Node, PATIENCE, wait_for};
-use crate::paths::{self, program, quote_path};
+use super::own_row;
+use crate::node::{PATIENCE, wait_for};
+use crate::paths::{self, quote_path};
 use crate::programs::load::{Load, Timing};
-use crate::rig::gateway::{API, Mode};
+use crate::rig::gateway::{API, Mode, keygen};
 use crate::rig::lab::Lab;
 
 pub fn rows() -> Vec<Trial> {
-    let row = |name: &'static str, check: fn(&str) -> Result<()>| trial(name, move || check(name));
     vec![
-        row("api::changes_in_mid_transfer_fail_nothing", changes_in_mid_transfer),
-        row("api::schemathesis_finds_no_fault", schemathesis),
+        own_row("api", "changes_in_mid_transfer_fail_nothing", changes_in_mid_transfer),
+        own_row("api", "schemathesis_finds_no_fault", schemathesis),
     ]
 }
 
@@ -36,8 +35,7 @@ fn changes_in_mid_transfer(name: &str) -> Result<()> {
     };
     let goes_on = || grows("the transfer went on", "/rdma/goodput_tx_bytes");
 
-    let key_file = quote_path(&near.config.with_file_name("third.key"));
-    let key = Node::Harness.run(&format!("{} keygen --out {key_file}", program("farqp")))?;
+    let key = keygen(&near.config.with_file_name("third.key"))?;
     for _ in 0..2 {
         goes_on()?;
         let mut removed = Vec::new();

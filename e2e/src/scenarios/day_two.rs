@@ -4,10 +4,9 @@ use anyhow::{Result, ensure};
 use libtest_mimic::Trial;
 
 use super::{ordinary, row};
-use crate::node::{Node, wait_for};
-use crate::paths::{program, quote_path};
+use crate::node::wait_for;
 use crate::programs::verify::Verify;
-use crate::rig::gateway::{Gateway, Mode};
+use crate::rig::gateway::{Gateway, Mode, keygen};
 use crate::rig::testbed::{Setup, Testbed};
 
 /// Messages of many packets, which even `exact` acknowledges ahead of the responder.
@@ -26,8 +25,7 @@ pub fn rows() -> Vec<Trial> {
 
 fn key_rotation(bed: &mut Testbed) -> Result<()> {
     let [rotates, peer] = &bed.gateways[..] else { unreachable!() };
-    let keygen = format!("{} keygen --out {}", program("farqp"), quote_path(&bed.logs.join("new.key")));
-    let (status, new) = (rotates.status()?, Node::Harness.run(&keygen)?.trim().to_owned());
+    let (status, new) = (rotates.status()?, keygen(&bed.logs.join("new.key"))?);
     let old = status["public_key"].as_str().unwrap_or_default();
     let verify = Verify::under_way(bed, "--seconds 10")?;
 

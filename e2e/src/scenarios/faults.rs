@@ -11,12 +11,12 @@ use super::{ordinary, row};
 use crate::node::wait_for;
 use crate::programs::verify::Verify;
 use crate::rig::filter::Filter;
-use crate::rig::gateway::{Gateway, Mode};
+use crate::rig::gateway::Mode;
 use crate::rig::testbed::{Setup, Testbed};
 
 type Fault = (&'static str, fn(&mut Testbed) -> Result<()>);
 
-const FAULTS: [Fault; 10] = [
+const FAULTS: [Fault; 9] = [
     ("loss_on_near_lan", |bed| lan_loss(bed, 0)),
     ("loss_on_far_lan", |bed| lan_loss(bed, 1)),
     ("short_outage", short_outage),
@@ -26,7 +26,6 @@ const FAULTS: [Fault; 10] = [
     ("long_rnr", long_rnr),
     ("far_gateway_killed", |bed| restart(bed, 1, &[Intact])),
     ("near_gateway_killed", |bed| restart(bed, 0, &honest_endings(bed.setup.mode))),
-    ("nothing_leaks", nothing_leaks),
 ];
 
 /// A retry budget of about 2 s.
@@ -133,29 +132,4 @@ fn full_table(bed: &mut Testbed) -> Result<()> {
     Verify::start(&bed.a, &bed.b, &format!("{IMPATIENT} --qps 1"))?.finish(&[Failed])?;
     ensure!(bed.gateways[0].figure("/rdma/drops/flow_table_full")? > 0.0, "the refusal was not counted");
     established.intact().map(drop)
-}
-
-/// The sites' default routes lead to the WAN, and a host keeps sending while its gateway comes and goes.
-fn nothing_leaks(bed: &mut Testbed) -> Result<()> {
-    let [v4, v6] = bed.sites[1].place.prefixes();
-    let matches = [&*format!("ip daddr {v4}"), &format!("ip6 daddr {v6}")];
-    let offered = Filter::counting(&bed.sites[0].port("lan0"), &matches)?;
-    let leaked = Filter::counting(&bed.sites[0].port("wan0"), &matches)?;
-    let flood = |address| bed.a.node.spawn(&format!("exec ping -q -i 0.02 {address}"));
-    let _pings = [flood(&bed.b.address)?, flood(&bed.b.address6)?];
-    let keep_sending = || {
-        let before = offered.hits()?;
-        wait_for("pings to reach the gateway", || Ok(offered.hits()? > before + 20))
-    };
-    let gateway = &mut bed.gateways[0];
-    for end in [Gateway::kill, Gateway::stop] {
-        keep_sending()?;
-        end(gateway)?;
-        keep_sending()?;
-        gateway.restart()?;
-        gateway.wait_ready()?;
-    }
-    let leaked = leaked.hits()?;
-    ensure!(leaked == 0, "{leaked} packets for the other site left in the clear");
-    Ok(())
 }

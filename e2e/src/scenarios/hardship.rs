@@ -8,10 +8,10 @@ use libtest_mimic::Trial;
 use serde_json::Value;
 
 use super::own_row;
-use crate::node::{Node, wait_for};
+use crate::node::wait_for;
 use crate::paths::{self, program, quote_path};
 use crate::programs::load::{Load, Timing};
-use crate::rig::gateway::Gateway;
+use crate::rig::gateway::{Gateway, keygen};
 use crate::rig::guests;
 use crate::rig::lab::Lab;
 
@@ -29,7 +29,7 @@ pub fn rows() -> Vec<Trial> {
 /// In a guest, whose kernel has the usual cap. A user namespace takes away the right to exceed it.
 fn capped_socket_buffers(name: &str) -> Result<()> {
     let (guest, logs, farqp) = (&guests::get()?.hosts[1], paths::fresh_logs(name)?, program("farqp"));
-    let key = Node::Harness.run(&format!("{farqp} keygen --out {}", quote_path(&logs.join("peer.key"))))?;
+    let key = keygen(&logs.join("peer.key"))?;
     let run = |namespaces: &str| {
         let script = format!(
             r#"cd $(mktemp --directory)
@@ -38,7 +38,7 @@ fn capped_socket_buffers(name: &str) -> Result<()> {
             {farqp} init --config a.toml --name a --lan lan0 --prefix 10.1.0.0/24 >/dev/null 2>&1
             echo '[[tunnel]]
                   name = "b"
-                  peer_key = "{}"
+                  peer_key = "{key}"
                   remote_prefixes = ["10.2.0.0/24"]
                   path = [{{ local = "127.0.0.1:4792" }}, {{ local = "127.0.0.1:4793" }}]' >>a.toml
             {farqp} run --config a.toml --log-json 2>log &
@@ -49,8 +49,7 @@ fn capped_socket_buffers(name: &str) -> Result<()> {
             until busybox wget -Y off -qO metrics 127.0.0.1:8470/metrics &&
                 grep -q 'unknown_session.* [1-9]' metrics; do sleep 0.2; done
             kill $!; wait
-            cat log; echo; cat metrics"#,
-            key.trim()
+            cat log; echo; cat metrics"#
         );
         let output = guest.run(&format!("unshare {namespaces} bash -ec {}", paths::quote(&script)))?;
         let (log, metrics) = output.split_once("\n\n").context("no metrics")?;

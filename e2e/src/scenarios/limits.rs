@@ -8,7 +8,7 @@ use farqp_sim::link::Link;
 use libtest_mimic::Trial;
 use serde_json::Value;
 
-use super::trial;
+use super::own_row;
 use crate::node::{Job, Node};
 use crate::programs::load::{Load, Timing};
 use crate::rig::gateway::Mode;
@@ -46,13 +46,12 @@ const ROWS: [Row; 8] = [
 
 pub fn rows() -> Vec<Trial> {
     let row = |row: Row| {
-        let name = format!("limits::{}", row.limit);
-        trial(&name.clone(), move || match row.link_mbps {
+        own_row("limits", row.limit, move |name| match row.link_mbps {
             Some(mbps) => {
-                let (lab, _wan) = Lab::across(&name, &[Link::rtt_ms(100).mbps(mbps)], row.path_keys)?;
+                let (lab, _wan) = Lab::across(name, &[Link::rtt_ms(100).mbps(mbps)], row.path_keys)?;
                 check(&lab, &row)
             }
-            None => check(&Lab::back_to_back(&name, Mode::Exact)?, &row),
+            None => check(&Lab::back_to_back(name, Mode::Exact)?, &row),
         })
     };
     ROWS.map(row).into()

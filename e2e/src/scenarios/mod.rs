@@ -37,10 +37,11 @@ use crate::rig::testbed::{Setup, Testbed};
 const AT_ONCE: usize = 4;
 
 /// These need the CPU to themselves: for a gateway under emulation, to ration it, for VRRP's timers, or for 16
-/// QPs, which starve a shared guest until Soft-RoCE's own fault in resending shows (docs/semantics.md).
-const ALONE: [&str; 5] = ["networks::vlan", "limits::gateway_cpu", "standby", "lossy::verify", "wan::path"];
+/// QPs, which starve a shared guest. The manual's commands need a guest with one RDMA device.
+const ALONE: [&str; 6] =
+    ["networks::vlan", "limits::gateway_cpu", "standby", "lossy::verify", "wan::path", "packages"];
 
-/// What a starved guest or gateway causes. A wrong byte, a leak or a wrong answer never gets a second run.
+/// What a starved guest or gateway causes. A wrong byte, a leak or a false completion never gets a second run.
 const TIME_OUTS: [&str; 7] = [
     "retry counter exceeded",
     "RetryExceeded",

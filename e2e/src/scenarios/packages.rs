@@ -9,12 +9,17 @@ use super::day_two::LARGE_MESSAGES;
 use super::{ordinary, trial};
 use crate::node::{Node, wait_for};
 use crate::paths::{program, quote, quote_path};
+use crate::programs::perftest;
 use crate::programs::verify::Verify;
 use crate::rig::gateway::Mode;
+use crate::rig::host::Host;
 use crate::rig::machine::Machine;
+use crate::rig::site::Place;
 use crate::rig::testbed::{Setup, Testbed};
 
-const MANUAL: &str = include_str!("../../../docs/deploying.md");
+const MANUAL: &str =
+    concat!(include_str!("../../../docs/deploying.md"), include_str!("../../../docs/agent.md"));
+const PERFTEST_PORT: u16 = 18515;
 /// `CAP_NET_ADMIN` and `CAP_NET_RAW`.
 const CAPABILITIES: &str = "0000000000003000";
 
@@ -25,8 +30,15 @@ pub fn rows() -> Vec<Trial> {
         bed.gateways[0].stop()?;
         bed.sites[0].node().run(&format!("{} remove-routes", program("farqp")))?;
         let mut site = Installed { machine: Machine::new(&bed.sites[0], &bed.logs)?, bed };
-        let steps =
-            [Installed::install, Installed::pair, Installed::operate, Installed::reboot, Installed::purge];
+        let steps = [
+            Installed::install,
+            Installed::start_the_agent,
+            Installed::pair,
+            Installed::first_transfer,
+            Installed::operate,
+            Installed::reboot,
+            Installed::purge,
+        ];
         steps.iter().try_for_each(|step| step(&mut site))?;
         site.machine.power_off()
     })]
@@ -39,12 +51,18 @@ struct Installed {
 }
 
 impl Installed {
-    /// Runs the manual's block of commands that holds `text`.
-    fn follow_the_manual(&self, text: &str) -> Result<String> {
+    /// The manual's block of commands that holds `text`, with this testbed's addresses.
+    fn commands(&self, text: &str) -> Result<String> {
         let mut blocks = MANUAL.split("```sh\n").skip(1).filter_map(|rest| rest.split("```").next());
         let block =
             blocks.find(|block| block.contains(text)).with_context(|| format!("the manual lacks {text}"))?;
-        self.machine.run(&block.replace("192.0.2.1", &self.bed.sites[0].place.wan(0, 2)))
+        let [a, b] = self.bed.sites.each_ref().map(|site| site.place);
+        let lan = |place: Place| place.lan(1).trim_end_matches('1').to_owned();
+        Ok(block.replace("10.1.0.", &lan(a)).replace("10.2.0.", &lan(b)).replace("192.0.2.1", &a.wan(0, 2)))
+    }
+
+    fn follow_the_manual(&self, text: &str) -> Result<String> {
+        self.machine.run(&self.commands(text)?)
     }
 
     fn wait_until_up(&self) -> Result<()> {
@@ -68,6 +86,20 @@ impl Installed {
         // From inside. Killed with its parent, it would stay a zombie that keeps the machine from ending.
         self.machine.run("kill $(cat demo.pid)")?;
         demo.succeed().map(drop)
+    }
+
+    /// The machine has no RDMA device, so the agent gets as far as saying that.
+    fn start_the_agent(&mut self) -> Result<()> {
+        self.machine.run(
+            "cp /usr/share/doc/farqp-agent/examples/agent.toml .; touch api-cert.pem
+             for file in probe.secret agent.token; do head -c 32 /dev/urandom | base64 >$file; done
+             sed -i '/^\\[gateway]/,$d' agent.toml",
+        )?;
+        ensure!(
+            self.follow_the_manual("systemctl start farqp-agent").is_err(),
+            "it started without a device"
+        );
+        self.machine.run("systemctl stop farqp-agent; journalctl --sync; journalctl --unit farqp-agent | grep RDMA.device").map(drop)
     }
 
     fn pair(&mut self) -> Result<()> {
@@ -97,6 +129,19 @@ impl Installed {
             .all(|line| status.contains(line));
         ensure!(is_confined && !status.contains("Uid:\t0"), "the gateway has other privileges:\n{status}");
         Ok(())
+    }
+
+    fn first_transfer(&mut self) -> Result<()> {
+        let mut figures = self.follow_the_manual("farqp netcheck")?;
+        let start = |host: &Host, text| -> Result<String> {
+            let commands = self.commands(text)?;
+            let (route, program) = commands.split_once('\n').context("no second command")?;
+            host.node.run(route.trim_start_matches("sudo ")).map(|_| program.to_owned())
+        };
+        let (server, client) = (start(&self.bed.b, "via 10.2.0.1")?, start(&self.bed.a, "via 10.1.0.1")?);
+        figures += &perftest::once_connected(|| self.bed.client_server(PERFTEST_PORT, &server, &client))?;
+        fs::write(self.bed.logs.join("figures.txt"), figures)?;
+        self.follow_the_manual("systemctl reload farqp").map(drop)
     }
 
     fn operate(&mut self) -> Result<()> {

@@ -56,9 +56,12 @@ pub fn main(args: &Args) -> Result<ExitCode> {
     let setup = Config::load_or_default(args.config.as_deref())
         .and_then(|config| Ok((config.device, config.gateway.map(Gateway::new).transpose()?)));
     let (device, gateway) = match setup {
-        // Its token is not for every user to read.
         Err(error) if args.config.is_none() => {
-            diagnosis.checks.push(Check::ok("gateway", format!("not asked: {error:#}")));
+            // Its token is not for every user to read.
+            let is_private = (error.downcast_ref::<io::Error>())
+                .is_some_and(|error| error.kind() == io::ErrorKind::PermissionDenied);
+            let check = if is_private { Check::ok } else { Check::error };
+            diagnosis.checks.push(check("gateway", format!("not asked: {error:#}")));
             (None, None)
         }
         setup => setup?,

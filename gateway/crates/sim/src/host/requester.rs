@@ -236,7 +236,6 @@ impl Requester {
         let verdict =
             packet.aeth().filter(|_| packet.opcode() == Opcode::Acknowledge).map(|aeth| aeth.syndrome);
         match verdict {
-            Some(Syndrome::Ack(_)) => port.stats.acks_received += 1,
             Some(Syndrome::SequenceNak) => port.stats.sequence_naks_received += 1,
             Some(Syndrome::RnrNak(_)) => port.stats.rnr_naks_received += 1,
             _ => {}

@@ -160,7 +160,6 @@ pub struct QpStats {
     /// Those among them that had been sent before.
     pub requests_resent: u64,
     pub timeouts: u64,
-    pub acks_received: u64,
     /// Those for the end of the message that was being resent, which can shift Soft-RoCE's PSNs.
     pub acks_inside_resend: u64,
     pub sequence_naks_received: u64,

@@ -36,8 +36,8 @@ use relayed::Relayed;
 pub use relayed::{Sent, Signal};
 pub use setup::{Setup, seed_from_environment};
 use site::SiteState;
+use wan::Path;
 pub use wan::Way;
-use wan::{Path, WanTap};
 
 use crate::link::{Link, Nat, Pipe};
 
@@ -61,7 +61,6 @@ pub struct Sim {
 
     sites: Vec<SiteState>,
     paths: Vec<Path>,
-    wan_tap: Option<WanTap>,
     batch: Vec<u8>,
     hosts: Vec<Machine>,
     host_at: FxHashMap<IpAddr, HostId>,
@@ -101,7 +100,6 @@ impl Sim {
             is_tracing: std::env::var_os("TRACE").is_some(),
             actions: BTreeMap::new(),
             actions_planned: 0,
-            wan_tap: None,
             batch: vec![0; Transmit::MAX_LEN],
             hosts: Vec::new(),
             host_at: FxHashMap::default(),

@@ -1,6 +1,6 @@
 //! The long-haul paths. Every tunnel uses each of them, so tunnels compete.
 
-use farqp_base::{Buffer, Instant};
+use farqp_base::Buffer;
 use farqp_wire::Ecn;
 
 use super::addresses::{Site, locate, socket_address};
@@ -85,9 +85,6 @@ impl Path {
     }
 }
 
-/// Sees each datagram that a gateway sends, and says whether it goes on.
-pub(super) type WanTap = Box<dyn FnMut(Instant, &Datagram) -> bool>;
-
 impl Sim {
     /// Cuts a gateway's batch into datagrams, as the kernel would.
     pub(super) fn transmit(&mut self, transmit: Transmit, batch: &[u8]) {
@@ -99,9 +96,6 @@ impl Sim {
             promises::closed_by_default(payload);
             let datagram =
                 Datagram { source, destination: transmit.remote, ecn, payload: Buffer::copy_from(payload) };
-            if self.wan_tap.as_mut().is_some_and(|tap| !tap(self.now, &datagram)) {
-                continue;
-            }
             let datagram = match &mut path.nat {
                 Some(nat) if from == Site::A => nat.outbound(self.now, datagram),
                 _ => Some(datagram),
@@ -143,10 +137,5 @@ impl Sim {
         if let (Some(gateway), Some(datagram)) = (&mut self.sites[site.index()].gateway, datagram) {
             gateway.handle_wan(self.now, datagram);
         }
-    }
-
-    /// `tap` sees each datagram that a gateway sends, and drops it by returning false.
-    pub fn tap_wan(&mut self, tap: impl FnMut(Instant, &Datagram) -> bool + 'static) {
-        self.wan_tap = Some(Box::new(tap));
     }
 }
