@@ -187,7 +187,7 @@ impl Engine {
         self.links.iter().flat_map(move |link| link.rc.flows(now).map(|flow| (link.id, flow)))
     }
 
-    /// Of those that traffic is waiting on. Pairing waits on the LAN's, which counts as zero.
+    /// Of the tunnels that are up. Pairing waits on the LAN's, which counts as zero.
     pub fn shortest_rtt(&self) -> Duration {
         let rtt =
             |link: &Link| if link.rc.is_pairing() { Duration::ZERO } else { link.tunnel.estimate().rtt };

@@ -2,9 +2,12 @@
 
 use std::fs::File;
 use std::io::{self, Read, Write};
+use std::num::NonZeroU64;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd};
 use std::sync::Arc;
 use std::time::Duration;
+
+use rustix::event::{EventfdFlags, eventfd};
 
 use crate::sys;
 
@@ -24,7 +27,7 @@ pub struct Waker(Arc<File>);
 
 impl Waker {
     pub fn new() -> io::Result<Self> {
-        Ok(Self(Arc::new(sys::eventfd()?)))
+        Ok(Self(Arc::new(eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK)?.into())))
     }
 
     pub fn wake(&self) {
@@ -44,7 +47,7 @@ pub struct Poller {
 impl Poller {
     /// Call on the thread that will wait.
     pub fn new(waker: Waker) -> io::Result<Self> {
-        sys::set_timer_slack(TIMER_SLACK)?;
+        rustix::thread::set_current_timer_slack(NonZeroU64::new(TIMER_SLACK.as_nanos() as u64))?;
         Ok(Self { waker, fds: Vec::new() })
     }
 

@@ -58,7 +58,7 @@ pub(crate) fn cnp(to: &Envelope) -> Buffer {
 /// A response reduced to what it confirms: an ACK, or a sequence NAK, which confirms what lies before it.
 pub(crate) fn as_confirmation(response: &RcPacket) -> Buffer {
     let aeth = response.aeth().unwrap_or_default();
-    if response.opcode() == Opcode::Acknowledge && aeth.syndrome.is_ack() {
+    if response.verdict().is_some_and(|verdict| verdict.is_ack()) {
         return Buffer::copy_from(response.bytes());
     }
     let aeth = Aeth { syndrome: Syndrome::SequenceNak, ..aeth };

@@ -72,7 +72,6 @@ pub struct Estimate {
     pub base_rtt: Duration,
     /// What the paths' windows allow together. It grows while the windows are in use.
     pub rate_bytes_per_sec: u64,
-    pub loss: f64,
     /// The peer's clock minus ours. A stall can make it too high, but never too low.
     pub peer_clock_ahead_ns: Option<i64>,
 }

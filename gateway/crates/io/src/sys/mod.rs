@@ -1,10 +1,10 @@
-//! The system calls that std and socket2 don't wrap. All of the gateway's unsafe code is here.
+//! The system calls that std, socket2 and rustix don't wrap. All of the gateway's unsafe code is here.
 
 mod packet;
 
 use std::fs::File;
 use std::io;
-use std::os::fd::{AsRawFd, BorrowedFd, FromRawFd};
+use std::os::fd::{AsRawFd, BorrowedFd};
 use std::time::Duration;
 
 use libc::c_int;
@@ -27,13 +27,6 @@ pub fn attach_tun(file: &File, name: &str) -> io::Result<()> {
     check(unsafe { libc::ioctl(file.as_raw_fd(), libc::TUNSETIFF, &raw mut request) }).map(drop)
 }
 
-pub fn eventfd() -> io::Result<File> {
-    // SAFETY: takes no pointers.
-    let fd = check(unsafe { libc::eventfd(0, libc::EFD_CLOEXEC | libc::EFD_NONBLOCK) })?;
-    // SAFETY: the descriptor is new, so nothing else owns it.
-    Ok(unsafe { File::from_raw_fd(fd) })
-}
-
 pub fn ppoll(fds: &mut [libc::pollfd], timeout: Option<Duration>) -> io::Result<()> {
     let timeout = timeout.map(|span| libc::timespec {
         tv_sec: span.as_secs().min(i32::MAX as u64) as _,
@@ -42,12 +35,6 @@ pub fn ppoll(fds: &mut [libc::pollfd], timeout: Option<Duration>) -> io::Result<
     let timeout = timeout.as_ref().map_or(std::ptr::null(), std::ptr::from_ref);
     // SAFETY: the kernel touches `fds.len()` entries and the timespec, which outlive the call.
     check(unsafe { libc::ppoll(fds.as_mut_ptr(), fds.len() as _, timeout, std::ptr::null()) }).map(drop)
-}
-
-/// How late the kernel may wake the calling thread in order to batch timers.
-pub fn set_timer_slack(slack: Duration) -> io::Result<()> {
-    // SAFETY: takes no pointers.
-    check(unsafe { libc::prctl(libc::PR_SET_TIMERSLACK, slack.as_nanos() as libc::c_ulong) }).map(drop)
 }
 
 fn set_option<T>(socket: BorrowedFd, level: c_int, option: c_int, value: &T) -> io::Result<()> {

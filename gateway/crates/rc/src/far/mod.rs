@@ -9,7 +9,7 @@ mod window;
 use std::collections::VecDeque;
 
 use farqp_base::{Buffer, Instant};
-use farqp_wire::roce::{Opcode, RcPacket};
+use farqp_wire::roce::RcPacket;
 use rustc_hash::FxHashMap;
 use slotmap::SlotMap;
 
@@ -138,8 +138,7 @@ impl FarSide {
             (None, Some(id)) if !is_pairing => self.deliver(cx, id, packet, after),
             (None, _) => {
                 // A probe is sent again and answered again, but these NAKs come only once.
-                let is_nak = packet.opcode() == Opcode::Acknowledge
-                    && packet.aeth().is_some_and(|aeth| !aeth.syndrome.is_ack());
+                let is_nak = packet.verdict().is_some_and(|verdict| !verdict.is_ack());
                 if is_pairing && is_nak || !is_pairing && owner.is_none() {
                     return false;
                 }

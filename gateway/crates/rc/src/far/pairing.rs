@@ -9,7 +9,7 @@ use std::collections::VecDeque;
 use std::time::Duration;
 
 use farqp_base::Instant;
-use farqp_wire::roce::{Opcode, Psn, Qpn, RcPacket, Syndrome, default_source_port};
+use farqp_wire::roce::{Psn, Qpn, RcPacket, Syndrome, default_source_port};
 
 use crate::key::FarId;
 use crate::packet::is_close;
@@ -113,8 +113,7 @@ impl Pairing {
     /// Weighs a response that no paired flow claims.
     pub fn vote(&mut self, now: Instant, packet: &RcPacket, owner: Option<Owner>) -> Option<Vote> {
         let (qpn, psn, port) = (packet.dest_qpn(), packet.psn(), packet.source_port());
-        let verdict =
-            packet.aeth().filter(|_| packet.opcode() == Opcode::Acknowledge).map(|aeth| aeth.syndrome);
+        let verdict = packet.verdict();
         // A sequence NAK names a PSN that its QP has not been sent, and comes only once.
         if matches!(verdict, Some(Syndrome::SequenceNak | Syndrome::Reserved(_))) {
             return None;

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use farqp_base::{Buffer, Instant};
 use farqp_wire::Ecn;
-use farqp_wire::roce::{Opcode, Psn, RcPacket, RnrTimer, Syndrome};
+use farqp_wire::roce::{Psn, RcPacket, RnrTimer, Syndrome};
 
 use super::flow::{Flow, Phase};
 use super::transmit::REVIEW_INTERVAL;
@@ -40,8 +40,7 @@ impl Flow {
     /// `after` is the barrier mark that READ data or an atomic's result must wait for at the near side.
     pub fn handle_response(&mut self, cx: &mut Context, packet: &RcPacket, after: u64) {
         let seq = packet::seq_of(packet.psn(), self.confirmed);
-        let verdict =
-            packet.aeth().filter(|_| packet.opcode() == Opcode::Acknowledge).map(|aeth| aeth.syndrome);
+        let verdict = packet.verdict();
         if packet.ip().ecn() == Ecn::Congested && verdict.is_none() {
             cx.send_cnp(&packet.envelope().reply_to(self.responder.qpn), &mut self.next_cnp_at);
         }

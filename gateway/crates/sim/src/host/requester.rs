@@ -233,8 +233,7 @@ impl Requester {
     ) -> Result<Outcome, Status> {
         let is_soft_roce = port.profile.is_soft_roce();
         let psn = unwrapped_near(packet.psn(), self.unacknowledged);
-        let verdict =
-            packet.aeth().filter(|_| packet.opcode() == Opcode::Acknowledge).map(|aeth| aeth.syndrome);
+        let verdict = packet.verdict();
         match verdict {
             Some(Syndrome::SequenceNak) => port.stats.sequence_naks_received += 1,
             Some(Syndrome::RnrNak(_)) => port.stats.rnr_naks_received += 1,

@@ -79,7 +79,7 @@ impl Controller {
     /// The floor is seldom our doing, so its test gives up only enough to see some of it go.
     pub(super) fn begin_floor_test(&mut self, now: Instant, round: &Round, floor: Tally) {
         self.begin_loss_test(now, round, floor);
-        self.window /= 1.0 - floor.rate().min(0.5) / 2.0;
+        self.window /= 1.0 - floor.rate().min(0.5) * 2.0 / 3.0;
     }
 
     pub(super) fn test_loss(&mut self, now: Instant, round: &Round, mut test: LossTest) {

@@ -7,7 +7,7 @@ mod outbound;
 mod outbox;
 
 pub use inbox::Inbox;
-pub use outbox::{Outbox, RelayLimits, Taste};
+pub use outbox::{Outbox, RELAY_PATIENCE, Taste};
 
 use crate::StreamId;
 

@@ -17,18 +17,11 @@ use crate::fec::Decoder;
 use crate::keys::Keys;
 use crate::path::{Counters, Liveness, Path};
 use crate::received::Received;
-use crate::stream::{Inbox, Item, Outbox, RelayLimits, Span};
+use crate::stream::{Inbox, Item, Outbox, RELAY_PATIENCE, Span};
 use crate::{
     Config, DatagramCounts, DropReason, Estimate, Event, MAX_PATHS, Pairing, Session, Side, StreamId,
     TestLoad, WireBytes,
 };
-
-/// A relayed packet is given up after a round trip and this long, before its sender could have.
-const RELAY_PATIENCE: Duration = Duration::from_millis(400);
-/// The relay queue holds a quarter of a round trip, and at least this.
-const MIN_RELAY_QUEUE: (Duration, usize) = (Duration::from_millis(5), 64 << 10);
-/// A burst may be this many times as much, or TCP would leave slow start in its first round trip.
-const RELAY_BURST: usize = 4;
 
 /// Then a new handshake replaces it, so that a stolen session key is of use for no longer.
 const SESSION_LIFETIME: Duration = Duration::from_secs(3600);
@@ -209,13 +202,9 @@ impl Tunnel {
 
     /// Carries a packet in order and repairs its loss, but drops it rather than let it wait long.
     pub fn send_datagram(&mut self, now: Instant, dscp: u8, packet: Buffer) {
-        let Estimate { rtt, rate_bytes_per_sec, .. } = self.estimate();
-        let bytes_in = |time: Duration| (rate_bytes_per_sec as f64 * time.as_secs_f64()) as usize;
-        let queue_bytes = bytes_in((rtt / 4).max(MIN_RELAY_QUEUE.0)).max(MIN_RELAY_QUEUE.1);
-        let burst_bytes = (RELAY_BURST * queue_bytes).min(bytes_in(RELAY_PATIENCE * 3 / 4));
-        let limits = RelayLimits { queue_bytes, burst_bytes, burst_time: 2 * rtt };
+        let estimate = self.estimate();
         let queued = match self.lineage {
-            Some(_) => self.outbox.relay(now, dscp, packet, limits),
+            Some(_) => self.outbox.relay(now, dscp, packet, &estimate),
             None => Err(DropReason::RelayExpired),
         };
         self.count_drop(queued);

@@ -21,7 +21,6 @@ impl Tunnel {
             }
             estimate.base_rtt = estimate.base_rtt.max(path.base_rtt());
             estimate.rate_bytes_per_sec += path.rate() as u64;
-            estimate.loss = estimate.loss.max(path.random_loss());
             base_rtt = base_rtt.min(path.base_rtt());
         }
         estimate.peer_clock_ahead_ns = self.clock.ahead_ns(base_rtt.min(estimate.rtt));

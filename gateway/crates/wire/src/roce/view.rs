@@ -5,7 +5,7 @@ use std::ops::Deref;
 use super::opcode::has;
 use super::{
     ACK_REQ, Aeth, AtomicEth, BTH_LEN, CNP_OPCODE, Envelope, Extensions, ICRC_LEN, MIG_REQ, Mtu, Opcode,
-    Operation, Psn, Qpn, Reth, UDP_LEN, UDP_PORT, icrc,
+    Operation, Psn, Qpn, Reth, Syndrome, UDP_LEN, UDP_PORT, icrc,
 };
 use crate::{IpHeader, IpPacket, field};
 
@@ -60,11 +60,6 @@ impl<'a> RocePacket<'a> {
     #[inline]
     pub fn opcode_byte(&self) -> u8 {
         self.transport[0]
-    }
-
-    /// Whether the opcode lies in RC's range, defined or not.
-    pub fn is_rc_transport(&self) -> bool {
-        self.opcode_byte() < 0x20
     }
 
     pub fn is_cnp(&self) -> bool {
@@ -165,6 +160,12 @@ impl<'a> RcPacket<'a> {
     #[inline]
     pub fn aeth(&self) -> Option<Aeth> {
         self.header(has::AETH).map(Aeth::read)
+    }
+
+    /// What an ACK or a NAK says. Responses that carry data have none.
+    #[inline]
+    pub fn verdict(&self) -> Option<Syndrome> {
+        self.aeth().filter(|_| self.opcode() == Opcode::Acknowledge).map(|aeth| aeth.syndrome)
     }
 
     pub fn atomic(&self) -> Option<AtomicEth> {

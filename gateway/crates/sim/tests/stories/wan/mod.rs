@@ -10,11 +10,15 @@ mod test_load;
 use farqp_engine::tunnel::{PathStats, Stats};
 use farqp_sim::prelude::*;
 
-/// Rates in Mb/s. `RATES=100,1000,10000` runs the stories that hold on any link on all of them.
+/// For the stories that hold on any link. `RATES=100,1000,10000` in Mb/s and `RTTS=25` in ms choose others.
 fn links() -> Vec<Link> {
-    let rates = std::env::var("RATES").unwrap_or_else(|_| "100".into());
-    let rates = rates.split(',').map(|rate| rate.parse().expect("RATES is a list of whole Mb/s"));
-    rates.flat_map(|mbps| [25, 100, 200].map(|rtt| Link::rtt_ms(rtt).mbps(mbps))).collect()
+    let list = |variable, default: &str| -> Vec<u64> {
+        let text = std::env::var(variable).unwrap_or_else(|_| default.into());
+        text.split(',').map(|number| number.parse().expect("a list of whole numbers")).collect()
+    };
+    let rtts = list("RTTS", "25,100,200");
+    let at = |mbps| rtts.iter().map(move |&rtt| Link::rtt_ms(rtt).mbps(mbps));
+    list("RATES", "100").into_iter().flat_map(at).collect()
 }
 
 fn name(link: &Link) -> String {

@@ -1,16 +1,19 @@
 //! All of our streams, as the source from which datagrams are filled.
 
+mod relay;
+
 use std::collections::VecDeque;
-use std::time::Duration;
 
 use farqp_base::{Buffer, Instant};
 use farqp_wire::tunnel::{Frame, FrameWriter};
 use rustc_hash::FxHashMap;
 
+pub use self::relay::RELAY_PATIENCE;
+use self::relay::Relay;
 use super::class::Classes;
 use super::outbound::{self, Ending, Outbound};
 use super::{Attempt, Item, MAX_STREAMS, Span};
-use crate::{ClassConfig, ClassStats, DropReason, StreamId};
+use crate::{ClassConfig, ClassStats, StreamId};
 
 /// What a path would rather carry.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -35,20 +38,6 @@ enum List {
     Fresh,
     Resends,
     Busy,
-}
-
-/// What may wait in a relay queue.
-pub struct RelayLimits {
-    pub queue_bytes: usize,
-    /// Within `burst_time` of its being empty, unless other streams would keep it from draining.
-    pub burst_bytes: usize,
-    pub burst_time: Duration,
-}
-
-#[derive(Clone, Copy)]
-struct Relay {
-    stream: StreamId,
-    bursts_until: Instant,
 }
 
 pub struct Outbox {
@@ -149,44 +138,6 @@ impl Outbox {
         stream.ending = Ending::Announced(0);
         self.unannounced_ends.push(id);
         dropped
-    }
-
-    pub fn relay(
-        &mut self,
-        now: Instant,
-        dscp: u8,
-        packet: Buffer,
-        limits: RelayLimits,
-    ) -> Result<(), DropReason> {
-        let mut relay = match self.relays.get(&dscp) {
-            Some(&relay) => relay,
-            None => {
-                Relay { stream: self.open(dscp, true).ok_or(DropReason::RelayQueueFull)?, bursts_until: now }
-            }
-        };
-        let queued = self.streams[&relay.stream].unsent_bytes;
-        if queued == 0 {
-            relay.bursts_until = now + limits.burst_time;
-        }
-        self.relays.insert(dscp, relay);
-        let may_burst = now <= relay.bursts_until && self.classes.of(dscp).busy.len() <= 1;
-        if queued >= limits.queue_bytes.max(if may_burst { limits.burst_bytes } else { 0 }) {
-            return Err(DropReason::RelayQueueFull);
-        }
-        self.send(now, relay.stream, packet);
-        Ok(())
-    }
-
-    pub fn oldest_relayed_at(&self) -> Option<Instant> {
-        self.relays.values().filter_map(|relay| self.streams[&relay.stream].oldest_queued_at()).min()
-    }
-
-    /// Gives up relayed streams that a packet has held up for `max_age`. Returns the packets dropped.
-    pub fn expire_relayed(&mut self, now: Instant, max_age: Duration) -> usize {
-        let is_stuck =
-            |id: &StreamId| self.streams[id].oldest_queued_at().is_some_and(|at| now >= at + max_age);
-        let stuck: Vec<_> = self.relays.extract_if(|_, relay| is_stuck(&relay.stream)).collect();
-        stuck.into_iter().map(|(_, relay)| self.abort(relay.stream)).sum()
     }
 
     pub fn queued_bytes(&self, id: StreamId) -> usize {
