@@ -4,6 +4,7 @@ use anyhow::{Result, ensure};
 use libtest_mimic::Trial;
 
 use super::{ordinary, row};
+use crate::node::wait_for;
 use crate::programs::perftest;
 use crate::programs::verify::Verify;
 use crate::rig::gateway::Mode;
@@ -76,7 +77,13 @@ pub fn rows(mode: Mode) -> Vec<Trial> {
         row("applications::tcp_and_ping_beside_rdma", setup(), tcp_and_ping),
     ];
     for Program { name, server, client, proof } in PROGRAMS {
-        rows.push(row(&format!("applications::{name}"), setup(), |bed| run_pair(bed, server, client, proof)));
+        rows.push(row(&format!("applications::{name}"), setup(), |bed| {
+            // Some send so little that a run may lose nothing.
+            wait_for("a run with loss", || {
+                run_pair(bed, server, client, proof)?;
+                Ok(bed.wan.dropped()? > 0)
+            })
+        }));
     }
     for Program { name, server, client, proof } in RELAYED {
         rows.push(row(&format!("applications::{name}"), setup(), |bed| {
