@@ -77,7 +77,9 @@ pub async fn run(args: Args, stop: impl Future<Output = ()>) -> anyhow::Result<(
         () = a.ended() => bail!("site a's data path has ended"),
         () = b.ended() => bail!("site b's data path has ended"),
     }
-    tokio::try_join!(a.stop(), b.stop()).map(drop)
+    // Site a sends, and needs its peer in order to drain.
+    a.stop().await?;
+    b.stop().await
 }
 
 async fn show(controls: &Controls, gateway: &Gateway) -> std::io::Result<()> {
