@@ -19,13 +19,15 @@ pub struct PeerClock {
 }
 
 impl PeerClock {
-    pub fn observe(&mut self, now: Instant, sent_at: Instant, arrived_ns: u64) {
+    /// Returns the arrival by the peer's clock, less the departure by ours.
+    pub fn observe(&mut self, now: Instant, sent_at: Instant, arrived_ns: u64) -> i64 {
         if now >= self.period_end {
             self.lowest = [None, self.lowest[0]];
             self.period_end = now + PERIOD;
         }
         let reading = arrived_ns.wrapping_sub(sent_at.as_nanos()) as i64;
         self.lowest[0] = Some(self.lowest[0].map_or(reading, |lowest| lowest.min(reading)));
+        reading
     }
 
     pub fn ahead_ns(&self, base_rtt: Duration) -> Option<i64> {

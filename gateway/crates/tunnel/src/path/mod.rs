@@ -175,7 +175,7 @@ impl Path {
         }
         let known = self.outcomes.len();
         let Some(newest) = self.ledger.handle_report(now, report, &mut self.outcomes) else { return Ok(()) };
-        clock.observe(now, newest.at, report.arrived_ns);
+        let way_out = clock.observe(now, newest.at, report.arrived_ns) as f64 / 1e9;
         if report.marked > self.meter.marked_reported {
             self.datagrams.congestion_marked += report.marked - self.meter.marked_reported;
             self.meter.marked_reported = report.marked;
@@ -200,7 +200,6 @@ impl Path {
         }
         self.health.handle_sample(rtt);
         let mean_rtt = self.sprayed_rtt(now, &self.outcomes[known..]).unwrap_or(rtt).as_secs_f64();
-        let way_out = report.arrived_ns.wrapping_sub(newest.at.as_nanos()) as i64 as f64 / 1e9;
         let sample = Sample {
             sent_at: newest.at,
             rtt: mean_rtt,
